@@ -19,6 +19,7 @@ leakage = TraceConfig(register=HammingDistance(), ignored_registers={"itstate"})
 device = rainbow_cortexm(trace_config=leakage)
 device.load(elf, typ=".elf")
 device.setup()
+device.map_space(0x4800_0000, 0x4800_03FF)  # The trigger pin's port.
 device[symbols["model_input"][0]] = Path(input_file).read_bytes()
 
 started = time.perf_counter()

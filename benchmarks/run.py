@@ -11,7 +11,6 @@ import shutil
 import statistics
 import subprocess
 import sys
-import time
 import venv
 from functools import cached_property
 from pathlib import Path
@@ -25,6 +24,7 @@ from scalib.metrics import Ttest
 from sklearn.decomposition import IncrementalPCA
 from sklearn.metrics import roc_auc_score
 from sklearn.preprocessing import StandardScaler
+from timing import duration, once, timed
 
 import pscmia
 from pscmia._parallel import parallel_map, worker_count
@@ -34,9 +34,9 @@ from pscmia.emulator import Program
 from pscmia.firmware import symbols
 from pscmia.models import ARCHITECTURES, Recipe
 from pscmia.models.training import train
-from pscmia.pipeline._folder import RunFolder
-from pscmia.pipeline._observations import Observations
-from pscmia.pipeline._records import Rows, read_membership
+from pscmia.pipeline import Recording, RunFolder
+from pscmia.pipeline._records import own_records
+from pscmia.sources._device import Device
 from pscmia.traces import PrincipalComponents, Traces, moments
 
 HERE = Path(__file__).parent
@@ -52,18 +52,6 @@ class Result(NamedTuple):
     remark: str = ""
 
 
-def timed(action, runs=5):
-    """Return the median seconds of `action` after one untimed run."""
-    action()
-    return statistics.median(once(action)[0] for _ in range(runs))
-
-
-def once(action):
-    started = time.perf_counter()
-    result = action()
-    return time.perf_counter() - started, result
-
-
 class Benchmark:
     """A method a stage, all on the models and traces of one audit at the paper's size."""
 
@@ -71,8 +59,8 @@ class Benchmark:
         self.scratch = scratch
         self.run = pscmia.capture(pscmia.prepare(data=data, out=scratch / "run"))
         folder = RunFolder(self.run)
-        self.rows, self.classes = Rows.of(folder), folder.prepared.classes
-        self.member = read_membership(self.run / "records.csv", self.rows, self.classes) == 1
+        self.rows, self.classes, membership, _ = own_records(self.run / "records.csv", folder)
+        self.member = membership == 1
         self.is_target = self.rows.model == "target"
         self.elf = self.run / "firmware/target.elf"
 
@@ -94,22 +82,19 @@ class Benchmark:
     @cached_property
     def windows(self):
         """The aligned profiling and target traces, in memory for both sides."""
-        folder, shadow_member = RunFolder(self.run), self.member[~self.is_target]
-        observed = Observations(folder, folder.manifest.settings, self.rows, shadow_member)
-        sets = (observed.windows(target=each) for each in (False, True))
+        folder = RunFolder(self.run)
+        recording = Recording.of_run(folder, folder.manifest.settings, self.rows.model)
+        sets = (recording.aligned(side) for side in (~self.is_target, self.is_target))
         profiling, target = (np.concatenate([b.read() for b in each.blocks]) for each in sets)
-        return profiling.view(np.int16), target
+        return profiling.round().astype(np.int16), target
 
     def emulation(self):
-        machine = BOARD.machine(self.elf.read_bytes(), [symbols.READY, symbols.END])
-        machine.run(symbols.READY)
-        ready, chip_input = machine.snapshot(), machine.variable(symbols.INPUT).view(np.int8)
-        inputs = self.rows.inputs[999::-1]
+        device = Device(BOARD, self.elf.read_bytes())
+        machine, inputs = device.machine, self.rows.inputs[999::-1]
 
         def ours():
             for record in inputs:
-                machine.restore(ready)
-                chip_input[:] = record.ravel()
+                device.load(record)
                 machine.record(symbols.END)
 
         seconds = timed(ours) / len(inputs)
@@ -209,11 +194,6 @@ class Benchmark:
 
 
 STAGES = ["emulation", "capture", "training", "statistics", "pca"]
-
-
-def duration(seconds):
-    unit, size = next(u for u in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)) if seconds >= u[1])
-    return f"{seconds / size:.3g} {unit}"
 
 
 def main(data, *stages):

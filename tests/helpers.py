@@ -14,12 +14,20 @@ from pscmia.models import convolutional, fully_connected
 STM32F3 = BOARDS["stm32f3"]
 XMEGA = BOARDS["xmega"]
 
+# The command for an inference, as it goes over the serial line.
+RUN_PACKET = bytes([2, ord("x"), 1, 2, 0x5D, 0])
+
 # An audit of a few seconds, in which the model memorises random records.
 SMALL = {
     "hidden": [24],
     "shadows": 2,
     "training": {"epochs": 150, "learning_rate": 0.01},
 }
+
+
+def scripted(board):
+    """Return the board's chip with a driver that needs no peripherals."""
+    return replace(board.chip, driver=str(Path(__file__).parent / "programs/scripted_board.c"))
 
 
 def real_data(name):

@@ -84,11 +84,22 @@ def test_forests_on_threads_leave_the_callers_warnings_alone(monkeypatch, recwar
     filters, interval = list(warnings.filters), sys.getswitchinterval()
     sys.setswitchinterval(1e-5)
     try:
-        PerClass("extra_trees", seed=0).fit(features, labels, np.arange(1200) % 2 == 0)
+        fitted = PerClass("extra_trees", seed=0).fit(features, labels, np.arange(1200) % 2 == 0)
+        fitted.probability(features, labels)
     finally:
         sys.setswitchinterval(interval)
     assert warnings.filters == filters
     assert not recwarn.list
+
+
+@pytest.mark.parametrize("classifier", ["extra_trees", "random_forest"])
+def test_a_forest_that_is_grown_in_parts_votes_as_a_whole_one(classifier, monkeypatch):
+    monkeypatch.setattr("pscmia.attacks._per_class._TREES", 40)
+    features, labels = np.random.default_rng(0).normal(size=(300, 5)), np.zeros(300, int)
+    fitted = PerClass(classifier, seed=0).fit(features[:200], labels[:200], features[:200, 0] > 0)
+    whole = fitted.probability(features, labels)
+    monkeypatch.setattr("pscmia.attacks._per_class._MOST_LEAVES", 1300)
+    np.testing.assert_array_equal(fitted.probability(features, labels), whole)
 
 
 def test_the_loss_tells_confident_answers_apart():

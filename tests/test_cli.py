@@ -85,6 +85,13 @@ def test_the_three_stages_run_from_a_settings_file(pscmia, tmp_path):
         ("audit --out audit.toml/run", "", "check the path"),
         ("analyze nowhere", "", "nowhere is not a run folder"),
         ("capture . --scope rigol", "", "unknown scope 'rigol'"),
+        ("capture . --trigger all", "", "unknown trigger 'all'"),
+        ("analyze", "", "give a run folder, or both --traces and --records"),
+        ("analyze . --select CH1", "", "describe --traces"),
+        ("analyze --traces few.npz --records audit.toml", "", "has no header line"),
+        ("analyze --traces few.npz --records x --attack loss", "", "loss needs the models"),
+        ("traces info audit.toml", "", "of an unknown kind"),
+        ("traces info few.npz --plot few.npz", "", "must end in .png"),
     ],
 )
 def test_bad_input_gets_one_line_and_status_2_and_writes_nothing(
@@ -99,6 +106,23 @@ def test_bad_input_gets_one_line_and_status_2_and_writes_nothing(
     assert (status, output, error.count("\n")) == (2, "", 1)
     assert words in error
     assert set(tmp_path.iterdir()) == before
+
+
+def test_traces_info_prints_the_shape_and_the_problems_and_plots(pscmia, tmp_path):
+    traces = np.random.default_rng(0).normal(size=(5, 40)).astype(np.float32)
+    traces[0, 0], traces[3] = 4.4, 0
+    np.save("t.npy", traces)
+    assert "1 flat, counting from 0: 3" in pscmia("traces info t.npy --plot t.png")[1]
+    assert (tmp_path / "t.png").read_bytes().startswith(b"\x89PNG")
+    assert "will not be replaced" in pscmia("traces info t.npy --plot t.png")[2]
+    assert json.loads(pscmia("traces info t.npy --json")[1]) == {
+        "traces": 5,
+        "samples": 40,
+        "dtype": "float32",
+        "first": 4.4,
+        "problems": {"flat": [3]},
+    }
+    assert not {"jax", "llvmlite", "matplotlib"} & modules_loaded_by("traces", "info", "t.npy")
 
 
 def test_help_names_every_attack(pscmia):

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from c_programs import NAMES, PROGRAMS, awkward_words, build, source_of, tool
-from helpers import XMEGA, random_inputs, with_random_weights
+from helpers import XMEGA, random_inputs, scripted, with_random_weights
 
 from pscmia.emulator import Program
 from pscmia.firmware import Region, build_firmware, compile_program, symbols
@@ -90,7 +90,10 @@ def test_c_programs_agree(simavr, name, gcc, level, tmp_path):
 
 def test_the_firmware_agrees(simavr, tmp_path):
     graph = with_random_weights(fully_connected((20,), (16, 8), 10))
-    elf, content = build_firmware(graph, BOARD.chip).elf, random_inputs(graph, 1)[0].view(np.uint8)
+    elf, content = (
+        build_firmware(graph, scripted(BOARD)).elf,
+        random_inputs(graph, 1)[0].view(np.uint8),
+    )
     assert_agreement(simavr, tmp_path, elf, content, (symbols.INPUT, symbols.READY, symbols.DONE))
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import unicorn
 from c_programs import NAMES, awkward_words, build, source_of
-from helpers import STM32F3, paper_fc, random_inputs
+from helpers import STM32F3, paper_fc, random_inputs, scripted
 from unicorn import arm_const
 
 from pscmia.emulator import Program
@@ -104,7 +104,7 @@ def assert_agreement(elf, ready, done, variable, inputs, optimised=True):
 
 def test_the_firmware_agrees():
     graph = paper_fc()
-    elf = build_firmware(graph, STM32F3.chip).elf
+    elf = build_firmware(graph, scripted(STM32F3)).elf
     inputs = random_inputs(graph, 1).reshape(1, -1).view(np.uint8)
     assert_agreement(elf, symbols.READY, symbols.DONE, symbols.INPUT, inputs)
 

@@ -2,7 +2,16 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import STM32F3, XMEGA, paper_cnn, paper_fc, random_inputs, with_random_weights
+from helpers import (
+    RUN_PACKET,
+    STM32F3,
+    XMEGA,
+    paper_cnn,
+    paper_fc,
+    random_inputs,
+    scripted,
+    with_random_weights,
+)
 
 from pscmia import InputError
 from pscmia.boards import BOARDS
@@ -29,7 +38,9 @@ def test_emulated_logits_equal_the_integer_reference(board, model, count):
 @each_board
 def test_the_label_is_the_first_of_the_largest_logits_at_any_shape(board):
     graph = with_random_weights(fully_connected((3,), (2,), 300))
-    machine = board.machine(build_firmware(graph, board.chip).elf, [symbols.READY])
+    pins = board.pins()
+    pins.incoming.extend(301 * RUN_PACKET)
+    machine = board.machine(build_firmware(graph, board.chip).elf, [symbols.READY], pins)
     machine.run(symbols.READY)
     inputs = random_inputs(graph, 300)
     expected = integer_logits(graph, inputs)
@@ -37,7 +48,10 @@ def test_the_label_is_the_first_of_the_largest_logits_at_any_shape(board):
     for record, logits in zip(inputs, expected, strict=True):
         machine.variable(symbols.INPUT)[:] = record.view(np.uint8)
         machine.run(symbols.READY)
-        assert machine.variable(symbols.LABEL).view("<u2") == logits.argmax()
+        answer, at = pins.outgoing[-17:], 0
+        while at < 10:  # Each zero was sent as the distance to the next.
+            answer[at], at = 0, at + answer[at]
+        assert int.from_bytes(answer[3:5], "little") == logits.argmax()
 
 
 @each_board
@@ -59,10 +73,11 @@ def test_weights_beyond_the_xmegas_16_bit_pointers_are_refused():
 
 @each_board
 def test_the_stack_stays_within_its_allowance(board):
-    machine = board.machine(build_firmware(paper_cnn(), board.chip).elf, [symbols.DONE])
+    machine = board.machine(build_firmware(paper_cnn(), scripted(board)).elf, [symbols.READY])
     ram = machine.memory(*board.chip.memory.ram)
     ram[-2 * STACK_BYTES :] = 0xA5
-    machine.run(symbols.DONE)
+    machine.run(symbols.READY)
+    machine.run(symbols.READY)
     assert (ram[-2 * STACK_BYTES : -STACK_BYTES // 2] == 0xA5).all()
 
 

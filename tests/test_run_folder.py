@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -136,6 +138,18 @@ def test_edited_files_are_never_replaced_and_other_files_stay(run, audit):
     assert_refused(run, lambda: pscmia.analyze(run), "scores.csv was written or changed")
 
 
+def test_a_stored_folder_of_format_1_opens_whole(tmp_path):
+    with zipfile.ZipFile(Path(__file__).parent / "stored/format-1.zip") as archive:
+        archive.extractall(tmp_path)
+    stored = read_csv(tmp_path / "scores.csv")
+    for result in (pscmia.analyze(tmp_path), pscmia.analyze(pscmia.capture(tmp_path))):
+        assert result.records.tolist() == [int(row["record"]) for row in stored]
+        for name in ("loss", "shadow", "correctness"):
+            expected = [float(row[name]) for row in stored]
+            np.testing.assert_allclose(result.scores[name], expected, atol=1e-4)
+        assert (result.traces.profiling, result.traces.left_out) == (8, {})
+
+
 def test_one_process_works_in_a_folder_at_a_time(run):
     with open_folder(run):
         assert_refused(run, lambda: pscmia.analyze(run), "another pscmia is working")
@@ -165,7 +179,7 @@ def test_records_as_a_spreadsheet_saves_them_give_the_same_figures(run, small_re
     ("change", "words"),
     [
         (lambda rows: rows[1:], "has 1,199 rows, expected 1,200"),
-        (lambda rows: [*rows, rows[0]], "line 1202: .* or has it twice"),
+        (lambda rows: [*rows, rows[0]], "line 1202: .* twice"),
         (lambda rows: [rows[0] | {"label": "fox"}, *rows[1:]], "line 2: the label is 'fox'"),
         (lambda rows: [rows[0] | {"member": "2"}, *rows[1:]], "line 2: member is '2'"),
         (lambda rows: [rows[0] | {"member": ""}, *rows[1:]], "line 2: member is ''"),

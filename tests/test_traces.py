@@ -4,7 +4,7 @@ from sklearn.decomposition import PCA
 from sklearn.preprocessing import StandardScaler
 
 from pscmia import InputError
-from pscmia.traces import Level, PrincipalComponents, Traces, TraceStore, match_template, moments
+from pscmia.traces import PrincipalComponents, Traces, TraceStore, levels, match_template, moments
 
 CODES = np.random.default_rng(0).integers(5116, size=(601, 37), dtype=np.uint16)
 
@@ -42,15 +42,17 @@ def test_rows_can_be_taken_across_blocks():
 
 
 def test_another_devices_gain_and_offset_are_undone():
-    other = Traces.from_array(1.04 * CODES + 30)
-    level = Level.between(other, reference=Traces.from_array(CODES))
-    np.testing.assert_allclose(whole(level.apply(other)), CODES, atol=0.01)
+    both, models = np.vstack([CODES, 1.04 * CODES + 30]), np.repeat(["own", "other"], 601)
+    gain, offset = levels(both.mean(axis=1), both.std(axis=1), models)
+    np.testing.assert_allclose(gain * both.T + offset, np.vstack([CODES, CODES]).T, atol=0.01)
 
 
 def test_template_matching_ignores_gain_and_offset():
     wave = np.random.default_rng(1).normal(size=300)
     traces = np.array([3000 + 40 * np.roll(wave, shift) for shift in (-50, 0, 7, 50)])
-    assert match_template(traces, wave[100:160], 50, 150).tolist() == [50, 100, 107, 150]
+    starts, fits = match_template(traces, wave[100:160], 50, 150)
+    assert starts.tolist() == [50, 100, 107, 150]
+    np.testing.assert_allclose(fits, 1, rtol=1e-4)
 
 
 def test_components_equal_scikit_learns_and_other_traces_change_nothing():

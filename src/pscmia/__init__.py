@@ -7,31 +7,45 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from pscmia._errors import EmulationError, InputError
+from pscmia._errors import CaptureError, EmulationError, InputError
 
 if TYPE_CHECKING:
     from pscmia.pipeline import AuditResult, Settings, analyze, audit, capture, prepare
+    from pscmia.readers import TraceInfo, trace_info
+    from pscmia.sources import SerialLink, Shot, TraceSource
     from pscmia.studies import StudyResult, study
 
 __all__ = [
     "AuditResult",
+    "CaptureError",
     "EmulationError",
     "InputError",
+    "SerialLink",
     "Settings",
+    "Shot",
     "StudyResult",
+    "TraceInfo",
+    "TraceSource",
     "analyze",
     "audit",
     "capture",
     "prepare",
     "study",
+    "trace_info",
 ]
+
+_HOMES = {
+    "readers": ("TraceInfo", "trace_info"),
+    "sources": ("SerialLink", "Shot", "TraceSource"),
+    "studies": ("StudyResult", "study"),
+}
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         """Load the pipeline on first use, so that `pscmia --help` answers at once."""
         if name in __all__:
-            package = "studies" if name in ("study", "StudyResult") else "pipeline"
+            package = next((home for home, names in _HOMES.items() if name in names), "pipeline")
             return getattr(import_module(f"pscmia.{package}"), name)
         raise AttributeError(f"module 'pscmia' has no attribute {name!r}")
 

@@ -12,6 +12,10 @@ class EmulationError(RuntimeError):
     """The emulated program faulted, ran away or used an instruction that is not supported."""
 
 
+class CaptureError(RuntimeError):
+    """A scope or a board failed, in a way that another try may mend."""
+
+
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> str:
     """Word the refusal of a name, with the nearest right one if there is any."""
     known = list(known)

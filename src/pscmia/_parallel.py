@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, islice
 from typing import TypeVar
 
 _Item = TypeVar("_Item")
@@ -24,11 +25,16 @@ def parallel_map(task: Callable[[_Item], _Result], items: Iterable[_Item]) -> It
 
     The fixed order makes sums over the results independent of the number of cores.
     """
+    items = iter(items)
+    first = list(islice(items, 2))
+    if len(first) < 2:
+        yield from map(task, first)
+        return
     workers = worker_count()
     pool = ThreadPoolExecutor(workers)
     waiting: deque[Future[_Result]] = deque()
     try:
-        for item in items:
+        for item in chain(first, items):
             waiting.append(pool.submit(task, item))
             if len(waiting) > 2 * workers:
                 yield waiting.popleft().result()

@@ -9,6 +9,8 @@ from pscmia.traces import Moments, Traces, moments
 
 # As a share of the mean variance, so that the unit of the traces does not matter.
 _VARIANCE_FLOOR = 1e-6
+_LONGEST_WINDOW = 20_000
+_MARGIN = 16
 
 
 class Localisation(NamedTuple):
@@ -16,6 +18,23 @@ class Localisation(NamedTuple):
 
     divergence: Array
     mean_trace: Array
+
+    def window(self, member: Array) -> slice:
+        """Return the samples that hold the divergence beyond chance, for traces of any program.
+
+        Between equal groups of n0 and n1 traces, D is exponential with the mean 1/n0 + 1/n1.
+        """
+        samples = len(self.divergence)
+        chance = (1 / member.sum() + 1 / (~member).sum()) * np.log(20 * samples)
+        excess, length = np.maximum(self.divergence - chance, 0), min(_LONGEST_WINDOW, samples)
+        sums = np.cumsum(np.concatenate([[0], excess if excess.any() else self.divergence]))
+        start = int(np.argmax(sums[length:] - sums[:-length]))
+        stop = start + length
+        if excess.any():
+            held = (sums[start + 1 : stop + 1] - sums[start]) / (sums[stop] - sums[start])
+            first, last = start + np.searchsorted(held, (0.005, 0.995))
+            start, stop = max(first - _MARGIN, start), min(last + 1 + _MARGIN, stop)
+        return slice(int(start), int(stop))
 
 
 def localise(profiling: Traces, member: Array) -> Localisation:

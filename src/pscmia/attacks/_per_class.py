@@ -1,5 +1,6 @@
 """A scaler and a binary classifier for each true class (paper, III-F and IV-E)."""
 
+import math
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -21,6 +22,7 @@ from pscmia._seeds import derive_seed
 from pscmia.attacks._attack import Candidates
 
 _TREES = 500
+_MOST_LEAVES = 1_000_000
 
 # The paper's attack models (IV-E), each made from a seed.
 CLASSIFIERS: dict[str, Callable[[int], BaseEstimator]] = {
@@ -59,28 +61,26 @@ def validation_auc(
     for shadow in np.unique(profiling.models):
         held, labels = profiling.models == shadow, profiling.labels
         fitted = PerClass(classifier, seed=seed).fit(features[~held], labels[~held], member[~held])
-        aucs.append(roc_auc_score(member[held], fitted.probability(features[held], labels[held])))
-    return float(np.mean(aucs))
+        held &= np.isin(labels, labels[~held & member]) & np.isin(labels, labels[~held & ~member])
+        if len(set(member[held])) == 2:
+            scores = fitted.probability(features[held], labels[held])
+            aucs.append(roc_auc_score(member[held], scores))
+    return float(np.mean(aucs or 0.5))
 
 
 @final
 class PerClass:
-    """`classifier` is a name in `CLASSIFIERS`."""
+    """`classifier` is a name in `CLASSIFIERS`.
+
+    A forest takes some 50 KB for each row. So none is kept: `probability` grows, asks and drops it.
+    """
 
     def __init__(self, classifier: str, *, seed: int) -> None:
         self.classifier, self.seed = classifier, seed
 
     def fit(self, features: Array, labels: Array, member: Array) -> Self:
-        """Fit each class's classifier on that class's rows of `features` (n, d)."""
-
-        def fit_class(label: int) -> Pipeline:
-            model = scaled_classifier(self.classifier, derive_seed(self.seed, "classifier", label))
-            return model.fit(features[labels == label], member[labels == label])
-
-        classes = np.unique(labels).tolist()
-        with sklearn_on_threads():
-            fitted = track(parallel_map(fit_class, classes), "Classifiers", len(classes))
-            self._fitted = dict(zip(classes, fitted, strict=True))
+        """Keep the rows of `features` (n, d) from which each class's classifier will learn."""
+        self._features, self._labels, self._member = features, labels, member
         return self
 
     def probability(self, features: Array, labels: Array) -> Array:
@@ -88,9 +88,27 @@ class PerClass:
         scores = np.empty(len(labels))
 
         def score_class(label: int) -> None:
-            rows = labels == label
-            scores[rows] = self._fitted[label].predict_proba(features[rows])[:, 1]
+            own, rows = self._labels == label, labels == label
+            model = scaled_classifier(self.classifier, derive_seed(self.seed, "classifier", label))
+            scores[rows] = _votes(model, self._features[own], self._member[own], features[rows])
 
+        classes = np.unique(labels).tolist()
         with sklearn_on_threads():
-            list(parallel_map(score_class, np.unique(labels).tolist()))
+            list(track(parallel_map(score_class, classes), "Classifiers", len(classes)))
         return scores
+
+
+def _votes(model: Pipeline, known: Array, member: Array, asked: Array) -> Array:
+    """Grow a forest in parts. They draw from one stream, so they have the whole forest's trees."""
+    forest, parts = model[-1], [1]
+    if is_forest := hasattr(forest, "n_estimators"):
+        count = math.ceil(forest.n_estimators * len(known) / _MOST_LEAVES)
+        parts = [len(part) for part in np.array_split(range(forest.n_estimators), count)]
+        forest.random_state = np.random.RandomState(forest.random_state)
+    votes = np.zeros(len(asked))
+    for trees in filter(None, parts):
+        if is_forest:
+            forest.n_estimators = trees
+        votes += trees * model.fit(known, member).predict_proba(asked)[:, 1]
+    # Rounded, so that equal votes tie in whatever order they were summed.
+    return np.asarray(np.round(votes / sum(parts), 12))

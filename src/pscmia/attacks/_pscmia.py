@@ -3,6 +3,7 @@
 from typing import Self, final
 
 from pscmia._arrays import Array
+from pscmia._errors import InputError
 from pscmia.attacks._attack import Attack, Candidates, Evidence
 from pscmia.attacks._per_class import CLASSIFIERS, PerClass, validation_auc
 from pscmia.traces import PrincipalComponents
@@ -23,6 +24,8 @@ class Pscmia(Attack):
         self._feature_extraction = PrincipalComponents(COMPONENTS, seed=seed)
         features = self._feature_extraction.fit_transform(profiling.traces)
         if classifier == BY_VALIDATION:
+            if len(set(profiling.models)) < 2:
+                raise InputError("choosing a classifier needs 2 shadows or more; name one")
             aucs = {c: validation_auc(c, features, profiling, member, seed) for c in CLASSIFIERS}
             classifier = max(aucs, key=aucs.__getitem__)
             listed = ", ".join(f"{name} {auc:.3f}" for name, auc in aucs.items())

@@ -5,7 +5,7 @@ from typing import Self, final
 import numpy as np
 
 from pscmia._arrays import Array
-from pscmia.traces import Traces, match_template
+from pscmia.traces import Traces, match_template, misfits
 
 # In samples: the return from the inference, and the quiet after it.
 _BEFORE_END = 64
@@ -25,10 +25,12 @@ class EndTemplate:
         self._template = around.blocks[0].read().mean(axis=0)
         return self
 
-    def window_starts(self, traces: Traces) -> Array:
-        """Return where in each trace the last `window` samples of its inference begin."""
-        first, last = self.window - _BEFORE_END, traces.samples - len(self._template)
+    def window_starts(self, traces: Traces) -> tuple[Array, Array]:
+        """Return where each trace's last `window` samples of inference begin, and the misfits."""
+        template = self._template
+        first, last = self.window - _BEFORE_END, traces.samples - len(template)
         found = traces.map(
-            lambda block, _: match_template(block, self._template, first, last), "Aligning"
+            lambda block, _: match_template(block, template, first, last), "Aligning"
         )
-        return np.asarray(np.concatenate(list(found)) + _BEFORE_END - self.window)
+        starts, fits = map(np.concatenate, zip(*found, strict=True))
+        return starts + _BEFORE_END - self.window, misfits(fits, len(template))

@@ -4,22 +4,29 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import final
 
-from pscmia.emulator import Bench, Core, Machine, Peripherals, Program
+from pscmia.boards._pins import Pins
+from pscmia.emulator import Bench, Core, Machine, Peripherals, Program, Wiring
 from pscmia.firmware import Chip
 
 
 @final
 @dataclass(frozen=True)
 class Board:
-    """`window` is the number of samples before the end of inference that the paper keeps."""
+    """`window` is the number of samples before the end of inference that the paper keeps.
+
+    `programmer` and `reset_pin` are the ChipWhisperer library's names for what the board needs.
+    """
 
     chip: Chip
     core: Core
+    pins: type[Pins]
     bench: Bench
     window: int
+    programmer: str
+    reset_pin: str
 
     def machine(
-        self, elf: bytes, stops: Iterable[str], peripherals: Peripherals | None = None
+        self, elf: bytes, stops: Iterable[str], peripherals: Peripherals | Wiring = Wiring.FAULT
     ) -> Machine:
         """Return the emulated chip, just reset, with `elf` in its flash."""
         program = Program.from_elf(elf)

@@ -1,5 +1,6 @@
 """Thin commands over the Python API."""
 
+import json
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
@@ -11,8 +12,12 @@ from rich.console import Console
 import pscmia
 
 app = typer.Typer(pretty_exceptions_enable=False, add_completion=False)
+_traces = typer.Typer(help="Look at trace files.")
+app.add_typer(_traces, name="traces")
 
-_Run = Annotated[Path, typer.Argument(metavar="RUN", help="The run folder.")]
+_Select = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The array or channel, where a file has several.")
+]
 _Attacks = Annotated[
     list[str] | None,
     typer.Option(
@@ -113,16 +118,85 @@ def prepare(config: Path | None, **flags: object) -> None:
 
 @app.command()
 def capture(
-    run: _Run, scope: Annotated[str, typer.Option(metavar="NAME", help="The scope.")] = "emulated"
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="The run folder.")],
+    scope: Annotated[
+        str, typer.Option(metavar="NAME", help="emulated or chipwhisperer.")
+    ] = "emulated",
+    only: Annotated[
+        list[str] | None,
+        _option("MODEL", "Just target, shadows, or a shadow by name. Repeatable.", "all"),
+    ] = None,
+    trigger: Annotated[
+        str, typer.Option(metavar="SPAN", help="What the trigger marks: last-layers or whole.")
+    ] = "last-layers",
+    serial_number: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Which of several ChipWhisperers.")
+    ] = None,
 ) -> None:
     """Record the traces that a prepared run lacks."""
-    typer.echo(f"{pscmia.capture(run, scope=scope)} holds all {scope} traces. Next: pscmia analyze")
+    pscmia.capture(run, scope=scope, only=only or (), trigger=trigger, serial_number=serial_number)
+    if only:
+        typer.echo(f"{run} holds the {scope} traces of {', '.join(only)}.")
+    else:
+        typer.echo(f"{run} holds all {scope} traces. Next: pscmia analyze")
 
 
 @app.command()
-def analyze(run: _Run, attack: _Attacks = None, classifier: _Classifier = None) -> None:
-    """Run the attacks on a captured run, and write the report."""
-    Console().print(pscmia.analyze(run, attack=attack or None, classifier=classifier), crop=False)
+def analyze(
+    run: Annotated[
+        Path | None, typer.Argument(metavar="[RUN]", help="A prepared run folder, if any.")
+    ] = None,
+    traces: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="Traces that were captured elsewhere.")
+    ] = None,
+    records: Annotated[
+        Path | None, _option("FILE", "record,model,label,member: a row a trace.", "RUN's own")
+    ] = None,
+    select: _Select = None,
+    attack: _Attacks = None,
+    classifier: _Classifier = None,
+    seed: Annotated[int | None, _option("S", "Fixes all that is random.", "RUN's, or 0")] = None,
+    out: Annotated[Path | None, _option("DIR", "Without RUN: the folder.", "pscmia-run")] = None,
+) -> None:
+    """Run the attacks on a run's traces or on a file's, and write the report."""
+    result = pscmia.analyze(
+        run,
+        traces=traces,
+        records=records,
+        select=select,
+        out=out,
+        attack=attack or None,
+        classifier=classifier,
+        seed=seed,
+    )
+    Console().print(result, crop=False)
+
+
+@_traces.command()
+def info(
+    path: Annotated[Path, typer.Argument(metavar="PATH", help="A trace file, or a folder.")],
+    select: _Select = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE.png", help="Draw the first traces.")
+    ] = None,
+) -> None:
+    """Print the shape of the traces, and which of them are flat, clipped or NaN."""
+    found = pscmia.trace_info(path, select=select)
+    if plot:
+        found.plot(plot)
+    if as_json:
+        typer.echo(json.dumps({k: v for k, v in vars(found).items() if k != "examples"}))
+        return
+    typer.echo(
+        f"{found.traces} trace(s) of {found.samples} samples, {found.dtype}; "
+        f"the first value is {found.first}."
+    )
+    for problem, rows in found.problems.items():
+        listed = ", ".join(map(str, rows[:10])) + (", ..." if len(rows) > 10 else "")
+        typer.echo(f"{len(rows)} {problem}, counting from 0: {listed}")
+    if not found.problems:
+        typer.echo("None is flat, clipped or NaN.")
 
 
 @app.command()

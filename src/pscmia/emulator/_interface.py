@@ -40,6 +40,7 @@ class Status(IntEnum):
     BAD_READ = auto()
     BAD_WRITE = auto()
     UNSUPPORTED = auto()
+    DEAD_END = auto()
 
 
 # Address, size, whether it is a write, the value written; gives the value read, or -1 to stop.

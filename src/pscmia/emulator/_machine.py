@@ -1,7 +1,7 @@
 """A chip with a program in its flash."""
 
 import ctypes
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol, final
 
@@ -13,6 +13,7 @@ from pscmia.emulator._core import Core
 from pscmia.emulator._interface import ANY_STOP, PeripheralCallback, Slot, Status
 from pscmia.emulator._jit import Translation, translation_of
 from pscmia.emulator._lift import likely_targets
+from pscmia.emulator._memory import Wiring
 from pscmia.emulator._program import Program
 from pscmia.emulator._recorders import ActivityRecorder, CycleRecorder, Recorder, StepRecorder
 from pscmia.emulator._translate import Variant
@@ -58,6 +59,9 @@ class Steps:
 class Machine:
     """Starts from reset, and runs until one of the symbols `stops`. Use one machine a thread.
 
+    `peripherals` answers the accesses to their region, or says what happens without an answer.
+    `dead_ends` are stops that no run goes past; the code behind them is not translated.
+
     A fault raises `EmulationError`, after which the state is void until `restore`.
     """
 
@@ -68,7 +72,8 @@ class Machine:
         memory: MemoryMap,
         *,
         stops: Iterable[str],
-        peripherals: Peripherals | None = None,
+        peripherals: Peripherals | Wiring = Wiring.FAULT,
+        dead_ends: Collection[str] = (),
     ) -> None:
         self._program, self._core, self._memory = program, core, memory
         self._flash = np.full(memory.flash.size, _ERASED, np.uint8)
@@ -87,18 +92,23 @@ class Machine:
             self._registers[offset : offset + size] = list(value.to_bytes(size, "little"))
         self._peripherals = peripherals
         self._peripheral_error: BaseException | None = None
-        if peripherals is not None:
+        if not isinstance(peripherals, Wiring):
             self._callback = PeripheralCallback(self._serve)
             self._slots[Slot.PERIPHERALS] = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
         self._stops = {name: program.symbols[name].address for name in stops}
+        ends = {name: program.symbols[name].address for name in dead_ends}
+        # Two names may stand for one place.
+        dead = frozenset(ends.values()) - frozenset(self._stops.values())
+        self._stops |= ends
         self._variant = Variant(
             core,
             memory,
             program.code,
             CycleRecorder,
-            peripherals is not None,
+            peripherals if isinstance(peripherals, Wiring) else Wiring.CALL_HOST,
             start=self._slots[Slot.PC],
             stops=frozenset(self._stops.values()),
+            dead_ends=dead,
             targets=frozenset(),
         )
         self._translations: dict[type[Recorder], Translation] = {}
@@ -127,6 +137,10 @@ class Machine:
     def restore(self, snapshot: Snapshot) -> None:
         """Go back to a copy of the state."""
         self._slots[Slot.PC], self._registers[:], self._ram[:] = snapshot
+
+    def jump(self, stop: str) -> None:
+        """Let the next run begin at `stop`."""
+        self._slots[Slot.PC] = self._stops[stop]
 
     def run(self, until: str | None, *, budget: int = BUDGET) -> int:
         """Run to the next arrival at `until`, or at any stop, and return the cycles taken."""
@@ -204,6 +218,7 @@ class Machine:
         address = self._slots[Slot.ADDRESS]
         return {
             Status.UNSUPPORTED: f"unsupported instruction {where}",
+            Status.DEAD_END: f"the run went on past a dead end, to {where}",
             Status.BAD_READ: f"{where} reads {address:#x}, outside flash and RAM",
             Status.BAD_WRITE: f"{where} writes {address:#x}, outside RAM",
             Status.OVER_BUDGET: (
@@ -213,7 +228,7 @@ class Machine:
         }[status]
 
     def _serve(self, address: int, size: int, is_write: int, value: int) -> int:
-        assert self._peripherals is not None
+        assert not isinstance(self._peripherals, Wiring)
         try:
             if is_write:
                 self._peripherals.write(address, size, value)

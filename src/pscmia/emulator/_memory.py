@@ -1,5 +1,6 @@
 """Guest loads and stores, each checked against the memory map."""
 
+from enum import Enum, auto
 from typing import final
 
 from llvmlite import ir
@@ -13,15 +14,24 @@ _ADDRESS = ir.IntType(32)
 _LIKELY = [1000, 1]
 
 
+class Wiring(Enum):
+    """What an access to a peripheral does. Calls to the host slow the whole program."""
+
+    FAULT = auto()
+    DROP_WRITES = auto()
+    CALL_HOST = auto()
+
+
 @final
 class Memory:
-    """Emits accesses. With `peripherals`, the host is called for those in that region."""
+    """Emits accesses."""
 
-    def __init__(self, frame: Frame, memory: MemoryMap, *, peripherals: bool) -> None:
+    def __init__(self, frame: Frame, memory: MemoryMap, wiring: Wiring) -> None:
         self._frame = frame
         self._ram = memory.ram, frame.get(Slot.RAM, POINTER)
         self._flash = memory.flash, frame.get(Slot.FLASH, POINTER)
-        self._peripherals = memory.peripherals if peripherals else None
+        self._peripherals = memory.peripherals
+        self._wiring = wiring
 
     def access(
         self, pc: int, space: Region, address: ir.Value, size: int, value: ir.Value | None
@@ -45,7 +55,12 @@ class Memory:
                 frame.store(value, pointer)
             builder.branch(done)
             builder.position_at_end(missed)
-        if self._peripherals is not None and space.holds(self._peripherals.start):
+        wiring = self._wiring if space.holds(self._peripherals.start) else Wiring.FAULT
+        if wiring is Wiring.DROP_WRITES and value is not None:
+            _, missed = self._enter(self._peripherals, address, size, likely=True)
+            builder.branch(done)
+            builder.position_at_end(missed)
+        if wiring is Wiring.CALL_HOST:
             _, missed = self._enter(self._peripherals, address, size, likely=True)
             answer = self._call_host(address, size, value)
             if value is None:

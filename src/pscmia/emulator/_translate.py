@@ -15,7 +15,7 @@ from pscmia.emulator._core import Core
 from pscmia.emulator._frame import Cells, Frame
 from pscmia.emulator._interface import ANY_STOP, POINTER, WORD, Slot, Status
 from pscmia.emulator._lift import COMPUTED_JUMPS, JUMPS
-from pscmia.emulator._memory import Memory
+from pscmia.emulator._memory import Memory, Wiring
 from pscmia.emulator._pcode import Instruction, Op, Varnode
 from pscmia.emulator._program import Span
 from pscmia.emulator._recorders import Recorder
@@ -29,17 +29,19 @@ _CONTROL = JUMPS | COMPUTED_JUMPS
 class Variant:
     """All that a translation depends on. Data, and so a model's weights, are no part of it.
 
-    A run can begin at `start` and at `stops`, and pause at `stops`. `targets` are the places that
-    computed jumps were seen to reach, beyond return addresses.
+    A run can begin at `start` and at `stops`, and pause at `stops`. Nothing is translated past
+    `dead_ends`. `targets` are the places that computed jumps were seen to reach, beyond return
+    addresses.
     """
 
     core: Core
     memory: MemoryMap
     code: tuple[Span, ...]
     recorder: type[Recorder]
-    peripherals: bool
+    wiring: Wiring
     start: int
     stops: frozenset[int]
+    dead_ends: frozenset[int]
     targets: frozenset[int]
 
 
@@ -83,7 +85,7 @@ class _Translator:
         self._registers = Cells(frame, state + scratch)
         self._state = sorted({self._registers.cell_of[varnode] for varnode in state})
         self._temporaries = Cells(frame, ())
-        self._memory = Memory(frame, variant.memory, peripherals=variant.peripherals)
+        self._memory = Memory(frame, variant.memory, variant.wiring)
         self._recorder = variant.recorder(frame, core, self._registers)
         self._blocks: dict[int, ir.Block] = {}
         self._waiting: list[int] = []
@@ -167,6 +169,9 @@ class _Translator:
     def _emit_instruction(self, address: int) -> None:
         frame, builder = self._frame, self._builder
         builder.position_at_end(self._blocks[address])
+        if address in self._variant.dead_ends:
+            frame.fail(Status.DEAD_END, address)
+            return
         instruction = self._instructions.get(address)
         ops = None if instruction is None else instruction.ops
         if instruction is None or ops is None or not all(map(self._can_emit, ops)):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import final
 
 import numpy as np
-from scipy.stats import mannwhitneyu
+from scipy.stats import mannwhitneyu, norm
 
 from pscmia._arrays import Array
 from pscmia._seeds import generator
@@ -35,9 +35,21 @@ class Metrics:
 
 
 def measure(
-    scores: Array, threshold: float, member: Array, labels: Array, classes: Sequence[str], seed: int
+    scores: Array,
+    threshold: float,
+    member: Array,
+    labels: Array,
+    classes: Sequence[str],
+    seed: int,
+    *,
+    cross_validated: bool = False,
 ) -> Metrics:
-    """Return the metrics of `scores` (n,) against the boolean `member`, pooled over `labels`."""
+    """Return the metrics of `scores` (n,) against the boolean `member`, pooled over `labels`.
+
+    In a cross-validation, any two records each help to score the other. That can double a figure's
+    variance, and the intervals and the test allow for it.
+    """
+    widening = np.sqrt(2 if cross_validated else 1)
     rank = np.unique(-scores, return_inverse=True)[1]
     inside, outside = rank[member], rank[~member]
     auc, tpr = _auc_and_tpr(inside, outside)
@@ -46,14 +58,15 @@ def measure(
         _auc_and_tpr(rng.choice(inside, len(inside)), rng.choice(outside, len(outside)))
         for _ in range(_RESAMPLES)
     ]
-    low, high = np.quantile(resampled, (0.025, 0.975), axis=0).tolist()
+    offsets = np.quantile(resampled, (0.025, 0.975), axis=0) - (auc, tpr)
+    low, high = np.clip((auc, tpr) + widening * offsets, 0, 1).tolist()
     # With all scores tied the test has no variance, and there is no evidence.
     test = mannwhitneyu(outside, inside, alternative="greater") if rank.any() else None
     called = scores > threshold
     return Metrics(
         auc=auc,
         auc_ci=(low[0], high[0]),
-        p_value=1.0 if test is None else float(test.pvalue),
+        p_value=1.0 if test is None else float(norm.sf(norm.isf(test.pvalue) / widening)),
         tpr_at_1pct_fpr=tpr,
         tpr_at_1pct_fpr_ci=(low[1], high[1]),
         fpr=float(called[~member].mean()),

@@ -27,11 +27,18 @@ class Finding(NamedTuple):
     attack: str | None = None
 
 
-def judge(power_attacks: Mapping[str, Metrics], *, membership_known: bool) -> Finding:
-    """Return the verdict. The 5% level is shared among the attacks tried (Bonferroni)."""
+def judge(
+    power_attacks: Mapping[str, Metrics], *, membership_known: bool, doubt: str | None = None
+) -> Finding:
+    """Return the verdict. The 5% level is shared among the attacks tried (Bonferroni).
+
+    `doubt` is a reason, if there is one, to trust none of the figures.
+    """
     if not membership_known:
         reason = "The target's membership is unknown, so its scores cannot be checked."
         return Finding(Verdict.INCONCLUSIVE, reason)
+    if doubt:
+        return Finding(Verdict.INCONCLUSIVE, doubt)
     if not power_attacks:
         return Finding(Verdict.INCONCLUSIVE, "No power attack ran.")
     tried = len(power_attacks)

@@ -1,7 +1,7 @@
 """C kernels, board support, and the build that turns a graph into an ELF file."""
 
 from pscmia.firmware import symbols
-from pscmia.firmware._build import Firmware, build_firmware
+from pscmia.firmware._build import Firmware, build_firmware, intel_hex
 from pscmia.firmware._chip import Chip, MemoryMap, Region
 from pscmia.firmware._compile import compile_program
 
@@ -12,5 +12,6 @@ __all__ = [
     "Region",
     "build_firmware",
     "compile_program",
+    "intel_hex",
     "symbols",
 ]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import final
 
+import bincopy
 from elftools.elf.elffile import ELFFile
 
 from pscmia._errors import InputError
@@ -51,10 +52,20 @@ def build_firmware(graph: Graph, chip: Chip) -> Firmware:
     return Firmware(blank[:start] + packed + blank[end:], flash, ram)
 
 
+def intel_hex(elf: bytes) -> bytes:
+    """Return what an ELF file puts into flash, as a programmer takes it."""
+    image = bincopy.BinFile()
+    for segment in ELFFile(io.BytesIO(elf)).iter_segments("PT_LOAD"):
+        if segment["p_filesz"]:
+            image.add_binary(segment.data(), segment["p_paddr"])
+    return str(image.as_ihex()).encode()
+
+
 @lru_cache(maxsize=8)
 def _compile(chip: Chip, generated: tuple[tuple[str, bytes], ...]) -> bytes:
     kernels = {path.name: path.read_bytes() for path in SOURCES.glob("*.[ch]")}
-    return compile_program(chip, kernels | dict(generated))
+    driver = {"board.c": (SOURCES / chip.driver).read_bytes()}
+    return compile_program(chip, kernels | driver | dict(generated))
 
 
 def _check_fit(chip: Chip, flash: int, ram: int, qualifier: str) -> None:

@@ -28,6 +28,7 @@ class MemoryMap(NamedTuple):
 class Chip:
     """`support` is the folder under `firmware/c` with its start-up code and linker script.
 
+    `driver` is the file there that provides `board.h`.
     `readable_flash` is the bytes of flash that the kernels can read, if that is not all of it.
     """
 
@@ -36,4 +37,5 @@ class Chip:
     cpu: str
     memory: MemoryMap
     support: str
+    driver: str
     readable_flash: int | None = None

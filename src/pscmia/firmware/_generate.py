@@ -59,16 +59,21 @@ def model_sources(graph: Graph) -> dict[str, bytes]:
         f"MARK({symbols.layer_start(index)}); {_call(graph, index, layer)};"
         for index, layer in enumerate(graph.layers)
     ]
+    # The second last dense layer begins before the window, so the pin's own pulse stays out of it.
+    dense = [index for index, layer in enumerate(graph.layers) if isinstance(layer, Dense)]
+    steps[dense[-2:][0]] = f"board_raise_trigger(); {steps[dense[-2:][0]]}"
     if chain := graph.chain:
         channels = graph.shapes()[chain[-1].name][0]
         loop = f"for (unsigned channel = 0; channel < {channels}; channel++) {{"
         steps[: len(chain)] = [loop, *(f"    {step}" for step in steps[: len(chain)]), "}"]
     arrays = dict.fromkeys(buffers(graph).values())
     model = [
+        '#include "board.h"',
         '#include "kernels.h"',
         '#include "model.h"',
         *(f"extern const FLASH int8_t {name}[];" for name in weights),
         *(f"int{8 * size}_t {name}[{length}];" for name, size, length in arrays),
+        f"const size_t model_input_bytes = sizeof {symbols.INPUT};",
         "unsigned model_infer(void) {",
         *(f"    {step}" for step in steps),
         "}\n",

@@ -2,11 +2,12 @@
 
 INPUT = "model_input"
 LOGITS = "model_logits"
-LABEL = "model_label"
 
 # Places in the code. They cost no instruction.
-READY = "mark_ready"  # Start-up is over, and the input may be written.
-END = "mark_end"  # The inference has returned.
+MAIN = "main"  # The variables are set up.
+WAITING = "mark_waiting"  # The serial port has no byte to give.
+READY = "mark_ready"  # An inference is about to begin, and the input may be written.
+END = "mark_end"  # The inference has returned, and the trigger has fallen.
 DONE = "mark_done"  # The pause after the inference is over.
 
 

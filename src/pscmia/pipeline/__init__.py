@@ -4,8 +4,9 @@ from pscmia.pipeline._api import analyze, audit, capture, prepare
 from pscmia.pipeline._cache import Cache, code_key, content_key
 from pscmia.pipeline._capture import capture_emulated, drop_emulated_traces
 from pscmia.pipeline._folder import RunFolder, firmware_file, open_folder
-from pscmia.pipeline._observations import Observations
+from pscmia.pipeline._observations import Observations, Sides
 from pscmia.pipeline._prepare import Plan, load_inputs, prepare_folder
+from pscmia.pipeline._recording import Recording
 from pscmia.pipeline._records import Rows
 from pscmia.pipeline._result import AuditResult
 from pscmia.pipeline._settings import Settings, resolve_settings
@@ -15,9 +16,11 @@ __all__ = [
     "Cache",
     "Observations",
     "Plan",
+    "Recording",
     "Rows",
     "RunFolder",
     "Settings",
+    "Sides",
     "analyze",
     "audit",
     "capture",

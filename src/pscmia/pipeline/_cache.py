@@ -24,8 +24,8 @@ def content_key(*parts: object) -> str:
     for part in parts:
         if isinstance(part, np.ndarray):
             digest.update(repr((part.dtype.str, part.shape)).encode())
-            part = part.tobytes()
-        content = part if isinstance(part, bytes) else repr(part).encode()
+            part = np.ascontiguousarray(part).reshape(-1).view(np.uint8).data
+        content = part if isinstance(part, bytes | memoryview) else repr(part).encode()
         digest.update(len(content).to_bytes(8, "little"))
         digest.update(content)
     return digest.hexdigest()[:24]

@@ -18,7 +18,7 @@ from pscmia.pipeline._cache import code_key, content_key
 from pscmia.pipeline._folder import RunFolder, firmware_file
 from pscmia.pipeline._manifest import Capture
 from pscmia.pipeline._records import Rows
-from pscmia.sources import EmulatedScope, TraceSource
+from pscmia.sources import EmulatedScope
 from pscmia.traces import TraceStore
 
 
@@ -27,7 +27,7 @@ from pscmia.traces import TraceStore
 class _Job:
     """All that one model's traces come from. It has no label and no membership."""
 
-    source: TraceSource
+    source: EmulatedScope
     elf: bytes
     inputs: Array
     seeds: Array
@@ -50,9 +50,7 @@ def capture_emulated(folder: RunFolder, models: Collection[str] | None = None) -
         model: _job(folder, model, rows.inputs[rows.model == model]) for model in prepared.models
     }
     keys = {model: job.key for model, job in jobs.items()}
-    for model, key in manifest.capture.stores.items() if manifest.capture else ():
-        if keys.get(model) != key:
-            shutil.rmtree(folder.store_path(model, key), ignore_errors=True)
+    drop_emulated_traces(folder, keep=keys.values())
     manifest.capture = Capture(
         source="emulated", prepared_key=prepared.key, repeats=manifest.settings.repeats, stores=keys
     )
@@ -70,12 +68,13 @@ def capture_emulated(folder: RunFolder, models: Collection[str] | None = None) -
     list(track(parallel_map(_capture_block, blocks), "Emulating traces", len(blocks)))
 
 
-def drop_emulated_traces(folder: RunFolder) -> None:
-    """Free the space of traces that `capture_emulated` can make again."""
+def drop_emulated_traces(folder: RunFolder, keep: Collection[str] = ()) -> None:
+    """Free the space of traces that `capture_emulated` can make again, but for the keys `keep`."""
     capture = folder.manifest.capture
     if capture and capture.source == "emulated":
         for model, key in capture.stores.items():
-            shutil.rmtree(folder.store_path(model, key), ignore_errors=True)
+            if key not in keep:
+                shutil.rmtree(folder.store_path(model, key), ignore_errors=True)
 
 
 def _job(folder: RunFolder, model: str, inputs: Array) -> _Job:

@@ -9,7 +9,8 @@ from typing import final
 import filelock
 
 from pscmia._errors import InputError
-from pscmia.pipeline._cache import Cache, content_key, write_atomically
+from pscmia.models import Graph
+from pscmia.pipeline._cache import Cache, content_key, npz_arrays, write_atomically
 from pscmia.pipeline._manifest import FORMAT, Manifest, Prepared
 
 MANIFEST = "run.json"
@@ -29,6 +30,11 @@ def model_file(model: str) -> str:
 def firmware_file(model: str) -> str:
     """Return the name of a model's firmware in the folder."""
     return f"firmware/{model}.elf"
+
+
+def hex_file(model: str) -> str:
+    """Return the name of the same firmware as a programmer takes it."""
+    return f"firmware/{model}.hex"
 
 
 @contextmanager
@@ -68,8 +74,15 @@ class RunFolder:
     def prepared(self) -> Prepared:
         """What `prepare` left; an error if it did not finish."""
         if self.manifest.prepared is None:
-            raise InputError(f"{self.path} is not fully prepared; run `pscmia prepare` again")
+            raise InputError(
+                f"{self.path} is not fully prepared; run `pscmia prepare` again, or analyse "
+                "traces without models by giving --traces, --records and --out"
+            )
         return self.manifest.prepared
+
+    def graph(self, model: str) -> Graph:
+        """Return a trained model."""
+        return Graph.from_arrays(npz_arrays(self.read(model_file(model))))
 
     def store_path(self, model: str, key: str) -> Path:
         """Return where a model's traces lie."""

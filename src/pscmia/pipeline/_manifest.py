@@ -28,12 +28,18 @@ class Prepared(BaseModel):
 
 @final
 class Capture(BaseModel):
-    """What `capture` left or began: a key for each model's trace store, and what it ran."""
+    """What `capture` left or began: a key for each model's trace store, and what it ran.
+
+    For measured traces, `gains` has each model's gain in dB, and `flashed` counts the times that a
+    board was programmed: a store that is captured again has other traces under the same key.
+    """
 
     source: Literal["emulated", "measured"]
     prepared_key: _Key
     repeats: int
     stores: dict[_ModelName, _Key]
+    gains: dict[_ModelName, float] = {}
+    flashed: int = 0
 
     def fits(self, prepared_key: str, settings: Settings) -> bool:
         """Return whether these are the traces of those models and settings."""

@@ -1,107 +1,83 @@
-"""What the attacker has of a captured run: aligned traces and outputs, and the shadows' truth."""
+"""What the attacker has: aligned traces and outputs, and the truth about the profiling rows."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Mapping
 from functools import cached_property, partial
 from typing import NamedTuple, final
 
 import numpy as np
 
 from pscmia._arrays import Array
-from pscmia._errors import InputError
-from pscmia.attacks import ATTACKS, Candidates, EndTemplate, Evidence, Localisation, Means, localise
-from pscmia.boards import BOARDS
-from pscmia.data import TARGET
-from pscmia.models import ARCHITECTURES, Graph, integer_logits
-from pscmia.pipeline._cache import code_key, content_key, npz_arrays
+from pscmia.attacks import ATTACKS, Candidates, Evidence, Localisation, Means, Predictor, localise
+from pscmia.models import ARCHITECTURES, integer_logits
+from pscmia.pipeline._cache import code_key, content_key
 from pscmia.pipeline._folder import RunFolder, model_file
+from pscmia.pipeline._recording import Recording
 from pscmia.pipeline._records import Rows
 from pscmia.pipeline._references import train_reference
 from pscmia.pipeline._settings import Settings
-from pscmia.traces import Level, Traces, TraceStore
+from pscmia.traces import Traces
 
 
 class Scores(NamedTuple):
-    """An attack's score for each of the target's rows, and the score above which it says yes."""
+    """An attack's score for each of the scored rows, and the score above which it says yes."""
 
     values: Array
     threshold: float
     remark: str = ""
 
 
+class Sides(NamedTuple):
+    """Booleans for the rows to learn from and the rows to score, and the former's membership."""
+
+    profiling: Array
+    scored: Array
+    member: Array
+
+
 @final
 class Observations:
-    """`shadow_member` is the membership of the shadows' rows. The target's is never given here.
-
-    `provide(models)` is called before those models' traces are read, and may capture them then.
-    """
+    """Runs attacks. The membership of the rows that it scores is never given here."""
 
     def __init__(
-        self,
-        folder: RunFolder,
-        settings: Settings,
-        rows: Rows,
-        shadow_member: Array,
-        provide: Callable[[Collection[str]], None] = lambda _: None,
+        self, folder: RunFolder, settings: Settings, rows: Rows, recording: Recording, sides: Sides
     ) -> None:
-        capture = folder.manifest.capture
-        if capture is None or not capture.fits(folder.prepared.key, settings):
-            raise InputError(f"{folder.path} has no traces for its settings; run `pscmia capture`")
-        self.capture, self.window = capture, BOARDS[settings.board].window
-        self.traces_key = content_key(capture.stores, self.window, code_key("traces", "attacks"))
-        self._folder, self._settings, self._provide = folder, settings, provide
-        self._rows, self._member = rows, shadow_member
-        self._is_target = rows.model == TARGET
-
-    @property
-    def samples(self) -> int:
-        """The length of a stored trace."""
-        return self._stores(target=True)[0].traces().samples
-
-    @property
-    def window_starts(self) -> Array:
-        """Where each stored trace's window begins."""
-        return self._alignment["starts"]
+        self._folder, self._settings, self._rows = folder, settings, rows
+        self.recording, self.sides = recording, sides
 
     @cached_property
-    def _alignment(self) -> Mapping[str, Array]:
-        def synchronise() -> dict[str, Array]:
-            stores = self._stores(target=False) + self._stores(target=True)
-            stored = [store.traces() for store in stores]
-            template = EndTemplate(self.window).fit(stored[0], stores[0].ends())
-            level = Level.between(stored[-1], reference=stored[0])
-            starts = template.window_starts(Traces.concatenate(stored))
-            return {"starts": starts, "level": np.array(level)}
-
-        return self._folder.cache.fetch("alignment", self.traces_key, synchronise)
-
-    def windows(self, *, target: bool) -> Traces:
-        """Return the aligned windows of the target's rows, or of the shadows'.
-
-        The target's are brought to the gain and the offset of the profiling device.
-        """
-        traces = Traces.concatenate([store.traces() for store in self._stores(target=target)])
-        windows = traces.window(self.window_starts[self._is_target == target], self.window)
-        return Level(*self._alignment["level"].tolist()).apply(windows) if target else windows
-
     def localisation(self) -> Localisation:
-        """Return the KL curve of the profiling traces."""
+        """The KL curve of the aligned profiling traces."""
+        profiling, _, member = self.sides
 
         def compute() -> Mapping[str, Array]:
-            return localise(self.windows(target=False), self._member)._asdict()
+            return localise(self.recording.aligned(profiling), member)._asdict()
 
-        key = content_key(self.traces_key, self._member)
+        key = content_key(self.recording.key, profiling, member)
         return Localisation(**self._folder.cache.fetch("localisation", key, compute))
 
+    @cached_property
+    def span(self) -> slice:
+        """The part of an aligned trace that attacks get: the paper's window, or the KL curve's."""
+        if self.recording.ends_with_inference:
+            return slice(0, self.recording.length)
+        return self.localisation.window(self.sides.member)
+
+    def windows(self, *, target: bool) -> Traces:
+        """Return that part of the scored rows' traces, or of the profiling rows'."""
+        return self.recording.aligned(self._chosen(target), self.span)
+
     def scores(self, name: str) -> Scores:
-        """Fit an attack on the shadows, and return its scores for the target."""
+        """Fit an attack on the profiling rows, and return its scores for the others."""
         kind, settings, rows, cache = ATTACKS[name], self._settings, self._rows, self._folder.cache
 
-        def compute() -> dict[str, Array]:
+        def trainer(inputs: Array, labels: Array, seed: int) -> Predictor:
             classes = len(self._folder.prepared.classes)
             blank = ARCHITECTURES[settings.arch](rows.inputs.shape[1:], settings.hidden, classes)
-            trainer = partial(train_reference, cache, blank, settings.training)
+            return train_reference(cache, blank, settings.training, inputs, labels, seed)
+
+        def compute() -> dict[str, Array]:
             attack = kind(Means(settings.seed, settings.classifier, settings.references, trainer))
-            attack.fit(self._candidates(kind.sees, target=False), self._member)
+            attack.fit(self._candidates(kind.sees, target=False), self.sides.member)
             scores = Scores(
                 attack.score(self._candidates(kind.sees, target=True)),
                 attack.threshold,
@@ -111,9 +87,9 @@ class Observations:
 
         evidence: tuple[object, ...] = (rows.logits,)
         if kind.sees is Evidence.POWER:
-            evidence = self.traces_key, settings.classifier
+            evidence = self.recording.key, settings.classifier
         elif kind.sees is Evidence.LABELS:
-            graphs = (self._folder.read(model_file(model)) for model in self.capture.stores)
+            graphs = (self._folder.read(model_file(m)) for m in self._folder.prepared.models)
             evidence = (
                 rows.inputs,
                 *graphs,
@@ -121,17 +97,20 @@ class Observations:
                 settings.references,
                 code_key("models"),
             )
-        key = content_key(*evidence, rows.label, self._member, settings.seed, code_key("attacks"))
+        known = rows.label, rows.model, *self.sides
+        key = content_key(*evidence, *known, settings.seed, code_key("attacks"))
         arrays = cache.fetch(name, key, compute)
         return Scores(arrays["values"], float(arrays["threshold"]), str(arrays["remark"]))
 
     def predicted_labels(self, model: str, inputs: Array) -> Array:
         """Return what a model's firmware answers to `inputs`."""
-        graph = Graph.from_arrays(npz_arrays(self._folder.read(model_file(model))))
-        return np.asarray(integer_logits(graph, inputs).argmax(axis=1))
+        return np.asarray(integer_logits(self._folder.graph(model), inputs).argmax(axis=1))
+
+    def _chosen(self, target: bool) -> Array:
+        return self.sides.scored if target else self.sides.profiling
 
     def _candidates(self, evidence: Evidence, *, target: bool) -> Candidates:
-        rows, chosen = self._rows, self._is_target == target
+        rows, chosen = self._rows, self._chosen(target)
         candidates = partial(Candidates, rows.label[chosen], rows.model[chosen])
         match evidence:
             case Evidence.POWER:
@@ -140,8 +119,3 @@ class Observations:
                 return candidates(logits=rows.logits[chosen])
             case Evidence.LABELS:
                 return candidates(inputs=rows.inputs[chosen], query=self.predicted_labels)
-
-    def _stores(self, *, target: bool) -> list[TraceStore]:
-        models = [model for model in self._folder.prepared.models if (model == TARGET) == target]
-        self._provide(models)
-        return [TraceStore(self._folder.store_path(m, self.capture.stores[m])) for m in models]

@@ -13,10 +13,18 @@ from pscmia._progress import track
 from pscmia._seeds import derive_seed
 from pscmia.boards import BOARDS
 from pscmia.data import Dataset, Partition, Source, load_dataset, model_inputs, split
-from pscmia.firmware import Firmware, build_firmware
+from pscmia.firmware import Firmware, build_firmware, intel_hex
 from pscmia.models import ARCHITECTURES, Graph, integer_logits, recipe_for
 from pscmia.pipeline._cache import Cache, code_key, content_key, npz_bytes
-from pscmia.pipeline._folder import INPUTS, RECORDS, RESULTS, RunFolder, firmware_file, model_file
+from pscmia.pipeline._folder import (
+    INPUTS,
+    RECORDS,
+    RESULTS,
+    RunFolder,
+    firmware_file,
+    hex_file,
+    model_file,
+)
 from pscmia.pipeline._manifest import Prepared
 from pscmia.pipeline._records import Rows, records_csv
 from pscmia.pipeline._settings import Settings
@@ -91,11 +99,15 @@ def prepare_folder(folder: RunFolder, plan: Plan) -> None:
     capture = manifest.capture
     if capture and capture.source == "measured" and not capture.fits(key, plan.settings):
         raise InputError(
-            f"{folder.path} holds measured traces from other settings, which these would "
-            "orphan; use another run folder"
+            f"{folder.path} holds measured traces from other settings or another release, which "
+            "this would orphan; go on with `pscmia capture` or `analyze`, or use another run folder"
         )
     names = [RECORDS, INPUTS]
-    names += [name(each.model) for each in plan.partitions for name in (model_file, firmware_file)]
+    names += [
+        name(each.model)
+        for each in plan.partitions
+        for name in (model_file, firmware_file, hex_file)
+    ]
     needed = [name for name in names if not (unchanged and folder.is_own(name))]
     if unchanged and RECORDS in needed and (folder.path / RECORDS).exists():
         needed.remove(RECORDS)  # Its membership is the user's to edit.
@@ -134,6 +146,7 @@ def _build(plan: Plan, key: str, cache: Cache) -> tuple[dict[str, bytes], Prepar
     for partition, graph, built in zip(partitions, graphs, firmware, strict=True):
         files[model_file(partition.model)] = npz_bytes(graph.to_arrays())
         files[firmware_file(partition.model)] = built.elf
+        files[hex_file(partition.model)] = intel_hex(built.elf)
     target, layer_cycles = _examine_target(plan, graphs[-1], firmware[-1])
     prepared = Prepared(
         key=key,

@@ -1,35 +1,29 @@
-"""The rows of a run, and `records.csv`, whose `member` column the user may edit."""
+"""The rows of a run, and what `records.csv` says of them."""
 
-import csv
-import io
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self, final
+from typing import NamedTuple, Self, final
 
 import numpy as np
+from natsort import natsorted, ns
 
 from pscmia._arrays import Array
 from pscmia._errors import InputError
 from pscmia.data import TARGET
 from pscmia.pipeline._cache import npz_arrays
 from pscmia.pipeline._folder import INPUTS, RunFolder
+from pscmia.pipeline._table import COLUMNS, Line, plain, read_lines
 from pscmia.report import csv_bytes, csv_text_cell
-
-UNKNOWN = -1
-_COLUMNS = ("record", "model", "label", "member")
-_MEMBERSHIP = {"": UNKNOWN} | dict.fromkeys(("1", "1.0", "true", "yes"), 1)
-_MEMBERSHIP |= dict.fromkeys(("0", "0.0", "false", "no"), 0)
 
 
 @final
 @dataclass(frozen=True)
 class Rows:
-    """The arrays of `inputs.npz`: an entry a trace, in acquisition order, and no membership.
+    """The arrays of `inputs.npz`: an entry a trace, and no membership.
 
     `record` is the row in the data set, `label` the class index, `inputs` what the chip receives,
-    and `logits` the model's float logits.
+    and `logits` the model's float logits. Without models, the last two have no columns.
     """
 
     record: Array
@@ -44,67 +38,88 @@ class Rows:
         return cls(**npz_arrays(folder.read(INPUTS)))
 
 
+class Records(NamedTuple):
+    """`membership` is 1, 0 or `UNKNOWN` for each of `rows`; `acquired` sorts them by capture."""
+
+    rows: Rows
+    classes: tuple[str, ...]
+    membership: Array
+    acquired: Array
+
+
 def records_csv(rows: Rows, classes: Sequence[str], member: Array) -> bytes:
     """Return `records.csv`."""
     labels = (classes[label] for label in rows.label)
     columns = rows.record.tolist(), rows.model.tolist(), labels, member.astype(int).tolist()
-    return csv_bytes(_COLUMNS, zip(*columns, strict=True))
+    return csv_bytes(COLUMNS, zip(*columns, strict=True))
 
 
-def read_membership(path: Path, rows: Rows, classes: Sequence[str]) -> Array:
-    """Return 1, 0 or `UNKNOWN` for each of `rows`.
+def own_records(path: Path, folder: RunFolder) -> Records:
+    """Return the rows of the folder's own traces, with the file's membership.
 
     Lines are matched by model and record, so sorting the file pairs no trace with another record.
     """
-    remedy = "only the member column may be edited"
-    keys = zip(rows.model.tolist(), map(str, rows.record.tolist()), strict=True)
-    waiting = {key: row for row, key in enumerate(keys)}
-    member = np.empty(len(waiting), np.int8)
-    for line, (record, model, label, value) in _read_table(path):
-        where = f"{path}, line {line}"
-        row = waiting.pop((model.lower(), record.removesuffix(".0")), None)
-        if row is None:
+    rows, classes, remedy = Rows.of(folder), folder.prepared.classes, "only member may be edited"
+    lines, membership = read_lines(path), np.empty(len(rows.record), np.int8)
+    places, seen = _places(lines, rows, classes), set()
+    for line, place in zip(lines, places.tolist(), strict=True):
+        if place in seen:
+            raise InputError(f"{line.where}: {line.model!r} has {line.record!r} twice; {remedy}")
+        seen.add(place)
+    if len(lines) != len(membership):
+        raise InputError(f"{path} has {len(lines):,} rows, expected {len(membership):,}; {remedy}")
+    membership[places] = [line.member for line in lines]
+    return Records(rows, classes, membership, np.arange(len(membership)))
+
+
+def listed_records(path: Path, folder: RunFolder | None) -> Records:
+    """Return a row for each line, in the file's order. `folder` has their models, if any exist."""
+    lines = read_lines(path)
+    if not any(line.model == TARGET for line in lines):
+        raise InputError(f"{path} has no row of the model {TARGET!r}; name the audited model so")
+    first: dict[tuple[str, str], Line] = {}
+    for line in lines:
+        earlier = first.setdefault((line.model, line.record), line)
+        if (earlier.label, earlier.member) != (line.label, line.member):
             raise InputError(
-                f"{where}: {model!r} has no record {record!r}, or has it twice; {remedy}"
+                f"{line.where}: record {line.record!r} has another label or membership in an "
+                "earlier line; give each record a number of its own"
             )
-        name = classes[rows.label[row]]
-        if _plain(label) not in (_plain(name), _plain(csv_text_cell(name))):
-            raise InputError(f"{where}: the label is {label!r}, expected {name!r}; {remedy}")
-        if value.lower() not in _MEMBERSHIP or (not value and rows.model[row] != TARGET):
-            raise InputError(f"{where}: member is {value!r}; use 1 or 0, or nothing for the target")
-        member[row] = _MEMBERSHIP[value.lower()]
-    if waiting:
-        raise InputError(
-            f"{path} has {len(member) - len(waiting):,} rows, expected {len(member):,}; {remedy}"
-        )
-    return member
+    if folder is None:
+        classes = tuple(natsorted(sorted({line.label for line in lines}), alg=ns.IGNORECASE))
+        rows = _bare_rows(lines, classes)
+    else:
+        prepared, classes = Rows.of(folder), folder.prepared.classes
+        places = _places(lines, prepared, classes)
+        rows = Rows(**{name: values[places] for name, values in vars(prepared).items()})
+    acquired = [at if line.acquired is None else line.acquired for at, line in enumerate(lines)]
+    membership = np.array([line.member for line in lines], np.int8)
+    return Records(rows, classes, membership, np.array(acquired))
 
 
-def _plain(label: str) -> str:
-    return unicodedata.normalize("NFC", label).strip()
+def _bare_rows(lines: Sequence[Line], classes: Sequence[str]) -> Rows:
+    index, nothing = {name: at for at, name in enumerate(classes)}, np.empty((len(lines), 0))
+    records = np.array([line.record for line in lines])
+    if all(r.isdecimal() and len(r) < 19 and str(int(r)) == r for r in records.tolist()):
+        records = records.astype(np.int64)
+    models, labels = [line.model for line in lines], [index[line.label] for line in lines]
+    return Rows(records, np.array(models), np.array(labels), nothing, nothing)
 
 
-def _read_table(path: Path) -> list[tuple[int, list[str]]]:
-    """Return each row's line number and its cells, in the order of `_COLUMNS`."""
-    try:
-        text = path.read_text("utf-8-sig")
-    except FileNotFoundError as error:
-        raise InputError(f"{path} is missing; restore it, or run `pscmia prepare` again") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text; save it as CSV in UTF-8") from error
-    for delimiter in ",;\t":
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        table = ([cell.strip() for cell in row] for row in reader)
-        try:
-            headers = ([cell.lower() for cell in row] for row in table)
-            header = next((row for row in headers if set(_COLUMNS) <= set(row)), None)
-            if header is not None:
-                if any(header.count(name) > 1 for name in _COLUMNS):
-                    raise InputError(f"{path} has two columns of one name; remove one")
-                padded = (row + [""] * len(header) for row in table if any(row))
-                return [(reader.line_num, [r[header.index(c)] for c in _COLUMNS]) for r in padded]
-        except csv.Error as error:
+def _places(lines: Sequence[Line], rows: Rows, classes: Sequence[str]) -> Array:
+    """Return the prepared row that each line stands for."""
+    keys = zip(rows.model.tolist(), map(str, rows.record.tolist()), strict=True)
+    place_of = {key: place for place, key in enumerate(keys)}
+    spellings = [{plain(t).casefold() for t in (name, csv_text_cell(name))} for name in classes]
+    places = np.empty(len(lines), np.int64)
+    for at, line in enumerate(lines):
+        if (place := place_of.get((line.model, line.record))) is None:
             raise InputError(
-                f"{path}, line {reader.line_num}: {error}; check its quotes"
-            ) from error
-    raise InputError(f"{path} has no header line; expected {','.join(_COLUMNS)}")
+                f"{line.where}: the run's model {line.model!r} has no record {line.record!r}; "
+                "restore the line"
+            )
+        if line.label.casefold() not in spellings[rows.label[place]]:
+            name = classes[rows.label[place]]
+            raise InputError(f"{line.where}: the label is {line.label!r}, expected {name!r}")
+        places[at] = place
+    return places

@@ -23,17 +23,23 @@ TEMPLATES.filters["count"] = "{:,.0f}".format
 
 
 class Curves(NamedTuple):
-    """What the plots need beyond `Report`: the evaluated records' scores, and the KL curve."""
+    """What the plots need beyond `Report`: the evaluated records' scores, and the KL curve.
+
+    That begins at the sample `start` of a typical trace.
+    """
 
     scores: Mapping[str, Array]
     member: Array
     localisation: Localisation
+    start: int
 
 
 def render_html(report: Report, curves: Curves) -> str:
     """Return the page. It holds no record of the data set."""
     with plots.plot_style():
-        figures = {"localisation": plots.localisation_plot(report, curves.localisation)}
+        figures = {
+            "localisation": plots.localisation_plot(report, curves.localisation, curves.start)
+        }
         if report.attacks:
             figures["per_class"] = plots.per_class_plot(report)
             for name, log in (("roc", False), ("log_roc", True)):

@@ -22,6 +22,7 @@ COLOURS = ("#d55e00", "#0072b2", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#0
 _GREY = "#8a8f98"
 _MOST_NAMED_CLASSES = 40
 _LONGEST_NAME = 18
+_MOST_POINTS = 24_000
 
 
 @contextmanager
@@ -67,20 +68,33 @@ def roc_plot(scores: Mapping[str, Array], member: Array, source: str, *, log: bo
     return figure
 
 
-def localisation_plot(report: Report, curves: Localisation) -> Figure:
-    """Draw the divergence above the mean trace, with the firmware's layers marked."""
+def localisation_plot(report: Report, curves: Localisation, first: int) -> Figure:
+    """Draw the divergence above the mean trace, with the firmware's layers or the window marked."""
     figure = Figure(figsize=(9.8, 4.4), layout="constrained")
     above, below = figure.subplots(2, sharex=True, height_ratios=(3, 2))
-    samples = report.localization.window_start + np.arange(len(curves.divergence))
-    above.plot(samples, curves.divergence, color=COLOURS[0], linewidth=0.6)
-    below.plot(samples, curves.mean_trace / report.traces.repeats, color="#444", linewidth=0.25)
+    samples = first + np.arange(len(curves.divergence))
+    mean = curves.mean_trace / report.traces.repeats
+    above.plot(*_outline(samples, curves.divergence), color=COLOURS[0], linewidth=0.6)
+    below.plot(*_outline(samples, mean), color="#444", linewidth=0.25 if len(mean) > 3000 else 0.6)
     above.set(ylabel="Symmetric KL", xlim=(samples[0], samples[-1]), ylim=(0, None))
-    below.set(ylabel="Mean ADC code", xlabel=f"Sample of the {report.traces.source} trace")
+    below.set(ylabel="Mean trace", xlabel=f"Sample of the {report.traces.source} trace")
     for index, layer in enumerate(report.localization.layers):
         start, stop = max(layer.start, samples[0]), min(layer.stop, samples[-1])
         if start < stop:
             mark_layer((above, below), layer.name, start, stop, shaded=index % 2 == 1)
+    if not report.localization.layers:
+        start = report.localization.window_start
+        mark_layer((above, below), "window", start, start + report.traces.window - 1, shaded=True)
     return figure
+
+
+def _outline(x: Array, y: Array) -> tuple[Array, Array]:
+    """Return a long curve as its least and largest value in each small step."""
+    if len(x) <= _MOST_POINTS:
+        return x, y
+    steps = np.linspace(0, len(x), _MOST_POINTS // 2, endpoint=False, dtype=int)
+    extremes = [np.minimum.reduceat(y, steps), np.maximum.reduceat(y, steps)]
+    return np.repeat(x[steps], 2), np.ravel(extremes, order="F")
 
 
 def mark_layer(

@@ -13,12 +13,17 @@ class _Part(BaseModel):
 
 @final
 class TraceFigures(_Part):
-    """Where the traces came from, and how many there are. `window` of `samples` were used."""
+    """Where the traces came from, and how many there are. `window` of `samples` were used.
+
+    `file` names traces from elsewhere. `left_out` counts those that could not be used, by cause.
+    """
 
     source: Literal["emulated", "measured"]
-    chip: str
+    chip: str | None
+    file: str | None
     profiling: int
     target: int
+    left_out: dict[str, int]
     samples: int
     window: int
     repeats: int
@@ -59,7 +64,8 @@ class LocalizationFigures(_Part):
 class Report(_Part):
     """`evaluated` counts the target's records behind the figures; half of them are members.
 
-    `attacks` is empty where the target's membership is unknown.
+    `attacks` is empty where the target's membership is unknown, and `target` is `None` where there
+    are no models.
     """
 
     format: Literal[1] = 1
@@ -69,7 +75,8 @@ class Report(_Part):
     deciding_attack: str | None
     notes: tuple[str, ...]
     traces: TraceFigures
-    target: TargetFigures
+    cross_validated: bool
+    target: TargetFigures | None
     localization: LocalizationFigures
     evaluated: int
     attacks: dict[str, Metrics]

@@ -19,7 +19,8 @@ def summary(report: Report, page: Path) -> Group:
     verdict = Text.assemble(
         "\nVerdict: ",
         (report.verdict.value, f"bold {_COLOURS[report.verdict]}"),
-        f" ({report.traces.source} traces, {report.traces.chip})\n{report.reason}",
+        f" ({report.traces.source} traces, {report.traces.chip or report.traces.file})",
+        f"\n{report.reason}",
     )
     table = Table("Attack", "Sees", "AUC", "95% interval", "TPR at 1% FPR", box=box.SIMPLE_HEAD)
     for name, each in report.attacks.items():

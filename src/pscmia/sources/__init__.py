@@ -1,8 +1,22 @@
-"""Sources of traces."""
+"""Sources of traces: the emulated bench, and scopes on physical boards."""
 
+from pscmia.sources._chipwhisperer import Task, connect
 from pscmia.sources._device import inference_profile
 from pscmia.sources._emulated import EmulatedScope
+from pscmia.sources._link import SerialLink
 from pscmia.sources._scan import Scan
-from pscmia.sources._source import Captured, TraceSource
+from pscmia.sources._source import MARGIN, MOST_TRIES, Shot, TraceSource, retried
 
-__all__ = ["Captured", "EmulatedScope", "Scan", "TraceSource", "inference_profile"]
+__all__ = [
+    "MARGIN",
+    "MOST_TRIES",
+    "EmulatedScope",
+    "Scan",
+    "SerialLink",
+    "Shot",
+    "Task",
+    "TraceSource",
+    "connect",
+    "inference_profile",
+    "retried",
+]

@@ -7,7 +7,7 @@ import numpy as np
 
 from pscmia._arrays import Array
 from pscmia.boards import Board
-from pscmia.emulator import Program
+from pscmia.emulator import Machine, Program, Wiring
 from pscmia.firmware import symbols
 
 _Result = TypeVar("_Result")
@@ -15,14 +15,26 @@ _Result = TypeVar("_Result")
 
 @final
 class Device:
-    """A chip that runs one inference at a time, each from the state that start-up left."""
+    """A chip that runs one inference at a time, each from the state that start-up left.
+
+    The input goes straight into RAM, so the code for the clock and the serial port is passed over.
+    """
 
     def __init__(self, board: Board, elf: bytes) -> None:
-        names = Program.from_elf(elf).symbols
+        program = Program.from_elf(elf)
+        names = program.symbols
         layers = [name for i in range(len(names)) if (name := symbols.layer_start(i)) in names]
         self.marks = [*layers, symbols.END]
-        self.machine = board.machine(elf, [symbols.READY, *self.marks, symbols.DONE])
-        self.machine.run(symbols.READY)
+        self.machine = Machine(
+            program,
+            board.core,
+            board.chip.memory,
+            stops=[symbols.READY, *self.marks],
+            peripherals=Wiring.DROP_WRITES,
+            dead_ends=[symbols.MAIN, symbols.DONE],
+        )
+        self.machine.run(None)
+        self.machine.jump(symbols.READY)
         self._ready = self.machine.snapshot()
         self._input = self.machine.variable(symbols.INPUT).view(np.int8)
         self._first_recorded = len(layers) - 1

@@ -1,7 +1,7 @@
 """The emulated bench: firmware in the emulator, under a modelled scope."""
 
 from functools import cached_property
-from typing import final
+from typing import NamedTuple, final
 
 import numpy as np
 
@@ -9,7 +9,6 @@ from pscmia._arrays import Array
 from pscmia.boards import Board
 from pscmia.emulator import SAMPLES_A_CYCLE
 from pscmia.sources._device import Device
-from pscmia.sources._source import Captured
 from pscmia.traces import average_repeats
 
 # In samples. A capture starts up to `_JITTER` late; a stored trace goes on for at least `_TAIL`
@@ -19,6 +18,16 @@ _TAIL = 256
 _LEAD = 64
 # The AC coupling settles on these cycles before a capture begins.
 _SETTLING_CYCLES = 256
+
+
+class Captured(NamedTuple):
+    """`codes` (inputs, samples) are sums over the aligned repeats.
+
+    `ends` (inputs,) are the samples at which the inferences ended, if the device tells.
+    """
+
+    codes: Array
+    ends: Array | None
 
 
 @final

@@ -1,26 +1,47 @@
-"""What a source of traces offers. It is given firmware and input bytes, and nothing else."""
+"""What a scope on a physical board offers. It is given firmware and inputs, and nothing else."""
 
-from typing import NamedTuple, Protocol
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple, Protocol, TypeVar, runtime_checkable
 
 from pscmia._arrays import Array
+from pscmia._errors import CaptureError
+
+_Result = TypeVar("_Result")
+
+MOST_TRIES = 8
+# Where the end of inference is known, so many samples are kept on each side of the paper's window.
+MARGIN = 256
 
 
-class Captured(NamedTuple):
-    """`codes` (inputs, samples) are sums over the aligned repeats.
+class Shot(NamedTuple):
+    """One inference's `trace`, in any unit, and the `label` that the board answered.
 
-    `ends` (inputs,) are the samples at which the inferences ended, if the device tells.
+    A sample that is out of the scope's range is infinite. Give `end`, the sample at which the
+    trigger fell, only if the scope takes 4 samples a clock: the paper's window is then cut out.
     """
 
-    codes: Array
-    ends: Array | None
+    trace: Array
+    label: int
+    end: int | None = None
 
 
+@runtime_checkable
 class TraceSource(Protocol):
-    """A scope on one device."""
+    """A scope and a board. Either method may raise `CaptureError`, and is then called again."""
 
-    @property
-    def samples(self) -> int:
-        """The length of a trace."""
+    def program(self, firmware: Path) -> None:
+        """Flash the Intel HEX file `firmware`. The `.elf` file lies beside it."""
 
-    def capture(self, elf: bytes, inputs: Array, seeds: Array) -> Captured:
-        """Run `elf` on each of the int8 `inputs`. `seeds` fix whatever is random in a capture."""
+    def capture(self, record: Array) -> Shot:
+        """Run one inference on the int8 `record`, and record it."""
+
+
+def retried(action: Callable[[], _Result]) -> _Result:
+    """Return the result of `action`, which may raise `CaptureError` a few times first."""
+    for _ in range(MOST_TRIES - 1):
+        try:
+            return action()
+        except CaptureError:
+            continue
+    return action()

@@ -18,8 +18,10 @@ from pscmia.pipeline import (
     Cache,
     Observations,
     Plan,
+    Recording,
     Rows,
     RunFolder,
+    Sides,
     capture_emulated,
     code_key,
     content_key,
@@ -92,9 +94,9 @@ class Cell:
         self.labels = self.sides(self.rows.label)
         self.member = self.sides(np.concatenate([each.member for each in plan.partitions]))
         self._captured: set[str] = set()
-        self.observed = Observations(
-            folder, plan.settings, self.rows, self.member[0], self._provide
-        )
+        recording = Recording.of_run(folder, plan.settings, self.rows.model, self._provide)
+        sides = Sides(self.rows.model != TARGET, self.rows.model == TARGET, self.member[0])
+        self.observed = Observations(folder, plan.settings, self.rows, recording, sides)
 
     def sides(self, values: Array) -> tuple[Array, Array]:
         """Split a value a row into the shadows' and the target's."""
@@ -104,7 +106,7 @@ class Cell:
         self, kind: str, key: object, compute: Callable[[], Mapping[str, Array]]
     ) -> Mapping[str, Array]:
         """Return a result that follows from this cell's traces and `key`."""
-        known = self.observed.traces_key, self.seed, self.rows.label, self.member[0]
+        known = self.observed.recording.key, self.seed, self.rows.label, self.member[0]
         return self.folder.cache.fetch(kind, content_key(*known, key, code_key("studies")), compute)
 
     def features(self, view: View = WHOLE) -> Features:

@@ -68,7 +68,12 @@ class Transfer(Study):
     def measure(self, cell: Cell) -> None:
         data, inputs = cell.key[0], cell.sides(cell.rows.inputs)[0]
         source = _Source(
-            data, cell.observed.traces_key, cell.features(), cell.labels[0], cell.member[0], inputs
+            data,
+            cell.observed.recording.key,
+            cell.features(),
+            cell.labels[0],
+            cell.member[0],
+            inputs,
         )
         self._sources[_group(cell)].append(source)
         self._table.add((*cell.key, data), cell.seed, estimates(cell.power_attack()))

@@ -1,9 +1,11 @@
 """Traces on disk, their alignment, and statistics that read them in blocks."""
 
 from pscmia.traces._align import average_repeats, match_template
-from pscmia.traces._level import Level
+from pscmia.traces._level import levels
 from pscmia.traces._moments import Moments, moments
 from pscmia.traces._pca import PrincipalComponents, Projection
+from pscmia.traces._shift import Waveform, cut, misfits
+from pscmia.traces._singles import SingleCaptures
 from pscmia.traces._store import MOST_REPEATS, TraceStore
 from pscmia.traces._traces import BLOCK_TRACES, Block, Traces
 
@@ -11,13 +13,17 @@ __all__ = [
     "BLOCK_TRACES",
     "MOST_REPEATS",
     "Block",
-    "Level",
     "Moments",
     "PrincipalComponents",
     "Projection",
+    "SingleCaptures",
     "TraceStore",
     "Traces",
+    "Waveform",
     "average_repeats",
+    "cut",
+    "levels",
     "match_template",
+    "misfits",
     "moments",
 ]

@@ -6,8 +6,8 @@ from pscmia._arrays import Array
 from pscmia._kernel import kernel
 
 
-def match_template(traces: Array, template: Array, first: int, last: int) -> Array:
-    """Return for each trace the start, from `first` to `last`, at which `template` fits best.
+def match_template(traces: Array, template: Array, first: int, last: int) -> tuple[Array, Array]:
+    """Return for each trace the start, from `first` to `last`, of `template`'s best fit, and that.
 
     The fit is Pearson's correlation, so a device's gain and offset do not matter.
     """
@@ -15,7 +15,8 @@ def match_template(traces: Array, template: Array, first: int, last: int) -> Arr
         raise ValueError(f"the search leaves traces of {traces.shape[1]} samples")
     searched = traces[:, first : last + len(template)].astype(np.float32)
     centred = (template - template.mean()).astype(np.float32)
-    return np.asarray(first + _best_starts(searched, centred))
+    starts, fits = _best_starts(searched, centred)
+    return first + starts, fits / (np.linalg.norm(centred) or 1)
 
 
 def average_repeats(repeats: Array, *, most_shift: int, anchor: slice) -> Array:
@@ -25,7 +26,7 @@ def average_repeats(repeats: Array, *, most_shift: int, anchor: slice) -> Array:
     samples at each end, which not every capture has.
     """
     first, last = anchor.start - most_shift, anchor.start + most_shift
-    starts = match_template(repeats[1:], repeats[0, anchor], first, last) - first
+    starts = match_template(repeats[1:], repeats[0, anchor], first, last)[0] - first
     samples = repeats.shape[1] - 2 * most_shift
     total = repeats[0, most_shift : most_shift + samples].copy()
     for repeat, start in zip(repeats[1:], starts, strict=True):
@@ -34,9 +35,9 @@ def average_repeats(repeats: Array, *, most_shift: int, anchor: slice) -> Array:
 
 
 @kernel
-def _best_starts(traces: Array, centred: Array) -> Array:
+def _best_starts(traces: Array, centred: Array) -> tuple[Array, Array]:
     length = len(centred)
-    starts = np.zeros(len(traces), np.int64)
+    starts, fits = np.zeros(len(traces), np.int64), np.zeros(len(traces))
     for row in range(len(traces)):
         trace = traces[row] - traces[row].mean()
         total, squares, best = 0.0, 0.0, -np.inf
@@ -52,7 +53,8 @@ def _best_starts(traces: Array, centred: Array) -> Array:
                 product += window[index] * centred[index]
             spread = squares - total * total / length
             if spread > 0 and product / np.sqrt(spread) > best:
-                starts[row], best = start, product / np.sqrt(spread)
+                best = product / np.sqrt(spread)
+                starts[row], fits[row] = start, best
             total -= window[0]
             squares -= np.float64(window[0]) ** 2
-    return starts
+    return starts, fits

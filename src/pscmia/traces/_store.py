@@ -23,12 +23,15 @@ _MISSING = 0xFFFF
 class TraceStore:
     """`codes` (traces, samples) holds each trace as the sum of its repeats' ADC codes.
 
-    The sum is the average without its rounding. `ends` (traces,) holds the sample at which the
-    inference ended, and exists only for a device that tells: the attacker's own.
+    The sum is the average without its rounding. Measured sums are floats. `ends` (traces,) holds
+    the sample at which the inference ended, and exists only for a device that tells: the
+    attacker's own.
     """
 
     def __init__(self, path: Path) -> None:
         self._path = path
+        if not path.exists():
+            raise self._damage("is missing")
         try:
             group = zarr.open_group(path, mode="r+", zarr_format=3)
             self._arrays: dict[str, zarr.Array[Any]] = dict(group.arrays())
@@ -37,7 +40,9 @@ class TraceStore:
             raise self._damage("cannot be opened") from error
 
     @classmethod
-    def ensure(cls, path: Path, *, traces: int, samples: int, with_ends: bool) -> Self:
+    def ensure(
+        cls, path: Path, *, traces: int, samples: int, with_ends: bool, dtype: str = "uint16"
+    ) -> Self:
         """Open the store at `path`, or put an empty one in the place of one that will not open."""
         try:
             return cls(path)
@@ -47,16 +52,22 @@ class TraceStore:
         # `codes` comes last: a store that has it is complete.
         shapes = {"ends": (traces,)} if with_ends else {}
         for name, shape in (shapes | {"codes": (traces, samples)}).items():
+            kind = dtype if name == "codes" else "uint16"
             group.create_array(
                 name,
                 shape=shape,
                 chunks=(min(BLOCK_TRACES, traces), *shape[1:]),
-                dtype="uint16",
-                fill_value=_MISSING,
+                dtype=kind,
+                fill_value=_MISSING if kind == "uint16" else np.nan,
                 compressors=[Crc32cCodec()],
                 config={"write_empty_chunks": True},
             )
         return cls(path)
+
+    @property
+    def has_ends(self) -> bool:
+        """Whether the device told where its inferences ended."""
+        return "ends" in self._arrays
 
     @property
     def blocks(self) -> list[slice]:
@@ -99,7 +110,8 @@ class TraceStore:
             values = np.asarray(self._arrays[name][rows])
         except (ValueError, KeyError) as error:
             raise self._damage(f"is damaged in {which}") from error
-        if (values.reshape(len(values), -1)[:, 0] == _MISSING).any():
+        first = values.reshape(len(values), -1)[:, 0]
+        if (np.isnan(first) if first.dtype.kind == "f" else first == _MISSING).any():
             raise self._damage(f"lacks {which}")
         return values
 

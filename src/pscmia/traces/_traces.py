@@ -11,6 +11,7 @@ import numpy as np
 from pscmia._arrays import Array
 from pscmia._parallel import parallel_map
 from pscmia._progress import track
+from pscmia.readers import TraceFile
 
 _Result = TypeVar("_Result")
 
@@ -40,6 +41,12 @@ class Traces:
         )
         blocks = (Block(len(part), partial(np.ascontiguousarray, part)) for part in parts)
         return cls(array.shape[1], tuple(blocks))
+
+    @classmethod
+    def from_file(cls, file: TraceFile) -> Self:
+        """Wrap an open file."""
+        blocks = (Block(b - a, partial(file.read, a, b)) for a, b in file.spans())
+        return cls(file.samples, tuple(blocks))
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
@@ -74,7 +81,7 @@ class Traces:
         """Return the rows at which the boolean `chosen` is true."""
 
         def read(block: Block, rows: slice) -> Array:
-            return np.asarray(block.read()[chosen[rows]])
+            return block.read() if chosen[rows].all() else block.read()[chosen[rows]]
 
         placed = ((block, rows) for block, rows in self._placed_blocks() if chosen[rows].any())
         blocks = (Block(int(chosen[rows].sum()), partial(read, b, rows)) for b, rows in placed)

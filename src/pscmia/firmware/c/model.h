@@ -1,8 +1,12 @@
 /* The generated model. */
 #pragma once
 
-/* Runs the network on model_input, leaves model_logits, and returns the predicted class. */
-unsigned model_infer(void);
+#include <stddef.h>
+#include <stdint.h>
 
-/* Names a place in the code for the host. It costs no instruction. */
-#define MARK(name) __asm__ volatile(".global " #name "\n" #name ":" ::: "memory")
+extern int8_t model_input[];
+extern const size_t model_input_bytes;
+
+/* Runs the network on model_input, leaves model_logits, and returns the predicted class.
+ * It raises the trigger before the last layers. */
+unsigned model_infer(void);

@@ -1,0 +1,16 @@
+"""Libraries that only some users need."""
+
+from importlib import import_module
+from typing import Any
+
+from pscmia._errors import InputError
+
+
+def optional(module: str, extra: str) -> Any:
+    """Import a module of the package's `extra`, or say how to install it."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f'this needs {error.name}; in your clone of pscmia, run: pip install ".[{extra}]"'
+        ) from error

@@ -1,0 +1,155 @@
+"""A scope's CSV export, with a column a channel; or a table with a row a trace."""
+
+import io
+import re
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from pscmia._arrays import Array
+from pscmia._errors import InputError
+from pscmia._parallel import parallel_map
+from pscmia.readers._csv_layout import Layout, cells_of, find_layout, is_number
+from pscmia.readers._file import Reading, TraceFile
+
+_HEAD_LINES = 48
+_HEAD_BYTES = 1 << 20
+_CHUNK_BYTES = 4 << 20
+_MOST_CHANNELS = 8
+_WIDE = 100
+_EMPTY_ROWS = re.compile(rb'^[,;\t "]*\r?\n|^[,;\t "]+\Z', re.MULTILINE)
+_TIME = re.compile(r"(time|timestamp|seconds?)\s*($|[(\[/])")
+_AXIS_NAME = re.compile(r"(x|t|index|samples?|sequence|unnamed: 0)?\s*($|[(\[/])")
+# Read as a sample, a column of membership would be a perfect leak.
+_NOT_SAMPLES = {"record", "model", "label", "class", "member", "acquired"}
+
+
+def read_csv(path: Path, reading: Reading) -> TraceFile:
+    """Return the traces. Text cannot be read at random, so the file is parsed once."""
+    with path.open("rb") as file:
+        head = _head(file)
+        layout = find_layout([line.decode("utf-8-sig", "replace") for line in head])
+        file.seek(sum(map(len, head[: layout.first])))
+        parse = partial(_parse, path, layout)
+        tables = (table for table in parallel_map(parse, _chunks(file)) if len(table))
+        first = next(tables, None)
+        if first is None:
+            raise InputError("it holds no samples")
+        names = _names(layout)
+        columns, timed = _sample_columns(first, names)
+        tables = chain([first], tables)  # type: ignore[assignment]
+        if len(columns) > _MOST_CHANNELS and not timed:
+            together = columns[-1] - columns[0] + 1 == len(columns)
+            keep = slice(columns[0], columns[-1] + 1) if together else columns
+            parts = (reading.keep(table[:, keep].astype(np.float32)) for table in tables)
+            return TraceFile.joined({f"part {n}": part for n, part in enumerate(parts)})
+        if len(columns) <= _MOST_CHANNELS or reading.select:
+            channels = {names[c] or str(c + 1): c for c in columns}
+            if len(channels) < len(columns):
+                channels = {str(c + 1): c for c in columns}
+            columns = [channels[reading.choose(dict.fromkeys(channels, (2,)))]]
+        return reading.keep(np.concatenate([t[:, columns].astype(np.float32) for t in tables]).T)
+
+
+def _head(file: IO[bytes]) -> list[bytes]:
+    """Return the first lines: many short ones, or a few long ones."""
+    lines: list[bytes] = []
+    while len(lines) < _HEAD_LINES and (line := file.readline()):
+        lines.append(line)
+        if file.tell() > _HEAD_BYTES and sum(len(each) > 1000 for each in lines) > 3:
+            break
+    if len(lines) == 1 and b"\r" in lines[0].strip():
+        return lines[0].splitlines(keepends=True)[:_HEAD_LINES]
+    return lines
+
+
+def _chunks(file: IO[bytes]) -> Iterator[bytes]:
+    while chunk := file.read(_CHUNK_BYTES) + file.readline():
+        yield chunk.removeprefix(b"\xef\xbb\xbf")
+
+
+def _parse(path: Path, layout: Layout, chunk: bytes) -> Array:
+    import pandas as pd
+
+    def table_of(text: bytes) -> Array:
+        # Each column costs pandas as much as a thousand values, so a wide table goes in as one.
+        mark = layout.delimiter.encode()
+        lines = text.splitlines() if layout.width > _WIDE and b'"' not in text else []
+        if is_even := {line.count(mark) for line in lines} == {layout.width - 1}:
+            text = b"\n".join([b"0", *lines, b""]).replace(mark, b"\n")
+        frame = pd.read_csv(
+            io.BytesIO(text),
+            decimal=layout.decimal,
+            header=None,
+            dtype=np.float64,
+            skipinitialspace=True,
+            skip_blank_lines=not is_even,
+            sep=r"\s+" if layout.delimiter == " " else layout.delimiter,
+        )
+        table: Array = frame.to_numpy()
+        return table[1:].reshape(len(lines), -1) if is_even else table
+
+    try:
+        table = table_of(chunk)
+        # A row of empty cells is nothing, and a row of `nan` is a trace that failed.
+        if np.isnan(table[:, 0]).any():
+            table = table_of(_EMPTY_ROWS.sub(b"", chunk))
+    except pd.errors.EmptyDataError:
+        return np.empty((0, layout.width))
+    except ValueError as error:
+        raise InputError(_first_fault(path, layout) or str(error).strip()) from error
+    if table.shape[1] < layout.width or not np.isnan(table[:, layout.width :]).all():
+        raise InputError(_first_fault(path, layout) or "its rows differ in length")
+    return table[:, : layout.width]
+
+
+def _first_fault(path: Path, layout: Layout) -> str | None:
+    """Name the line that the parser refused."""
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        for number, line in enumerate(file, start=1):
+            cells = cells_of(line, layout.delimiter) if number > layout.first else []
+            if odd := [cell for cell in map(str.strip, cells) if cell and not is_number(cell)]:
+                return f"line {number} has {odd[0][:40]!r}, expected a number; mend or remove it"
+            if cells and len(cells) != layout.width:
+                return f"line {number} has {len(cells):,} values, expected {layout.width:,}"
+    return None
+
+
+def _names(layout: Layout) -> list[str]:
+    """Return each column's name, or nothing. Of two header rows, the lower one has the units."""
+    wide = [row for row in layout.headers if len(row) >= layout.width]
+    if len(wide) == 2 and layout.width == 1:
+        wide = wide[1:]
+    return [cell.strip() for cell in wide[0]] if wide else [""] * layout.width
+
+
+def _sample_columns(table: Array, names: list[str]) -> tuple[list[int], bool]:
+    """Return the columns that hold samples, and whether time runs down another one."""
+    spare = np.isnan(table).all(axis=0) & (len(table) > 1)
+    names = [name.casefold() for name in names]
+    columns = [c for c in np.flatnonzero(~spare).tolist() if names[c] not in _NOT_SAMPLES]
+    axes = [c for c in columns if _TIME.match(names[c])]
+    columns = [c for c in columns if c not in axes]
+    while len(columns) > 1:
+        is_named = any(names) and _AXIS_NAME.match(names[columns[0]])
+        if not (is_named or _is_axis(table[:, columns[0]])):
+            break
+        axes.append(columns.pop(0))
+    if not columns:
+        raise InputError("it has no column of samples")
+    counts = np.nan_to_num(table[:, axes])
+    return columns, bool((counts != counts.round()).any())
+
+
+def _is_axis(values: Array) -> bool:
+    """Return whether a column counts rows, or rises evenly."""
+    (rows,) = np.isfinite(values).nonzero()
+    values = values[rows]
+    if len(rows) < 8:
+        return len(rows) > 1 and any((values == rows + first).all() for first in (0, 1))
+    line = np.interp(rows, rows[[0, -1]], values[[0, -1]])
+    return bool(np.abs(values - line).max() < 0.01 * (values[-1] - values[0]))

@@ -1,0 +1,186 @@
+"""What a reader returns, and what it is given."""
+
+import math
+import shutil
+from bisect import bisect_right
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from functools import cached_property
+from itertools import accumulate
+from pathlib import Path
+from tempfile import NamedTemporaryFile, TemporaryDirectory
+from typing import IO, Any, NamedTuple, Self, TypeAlias, final
+
+import numpy as np
+
+from pscmia._arrays import Array
+from pscmia._errors import InputError
+
+Shape: TypeAlias = tuple[int, ...]
+
+_MOST_BLOCK_TRACES = 250
+_MOST_BLOCK_VALUES = 6_000_000
+# What cannot be read at random is kept in memory up to this, and on the disk from there on.
+_MOST_HELD_BYTES = 256 << 20
+_BAND_BYTES = 32 << 20
+_USUAL_NAMES = ("traces", "trace", "waves", "wave", "samples")
+# Plaintexts, keys and logits are shorter.
+_SHORTEST_LIKELY_TRACE = 65
+
+
+class TraceFile(NamedTuple):
+    """`read(start, stop)` returns those traces (stop - start, samples). Any thread may call it.
+
+    A file that is stored in chunks has `stride` traces in each.
+    """
+
+    traces: int
+    samples: int
+    read: Callable[[int, int], Array]
+    stride: int = 1
+
+    def spans(self) -> list[tuple[int, int]]:
+        """Return the start and the stop of blocks that are small, and split no chunk needlessly."""
+        rows = min(max(_MOST_BLOCK_VALUES // self.samples, 1), _MOST_BLOCK_TRACES)
+        if self.stride * self.samples <= 2 * _MOST_BLOCK_VALUES:
+            rows = max(rows // self.stride, 1) * self.stride
+        return [(at, min(at + rows, self.traces)) for at in range(0, self.traces, rows)]
+
+    @classmethod
+    def joined(cls, parts: Mapping[str, Self]) -> Self:
+        """Return the traces of the named `parts`, one after another."""
+        names, files = list(parts), list(parts.values())
+        for name, part in parts.items():
+            if part.samples != files[0].samples:
+                raise InputError(
+                    f"{name} has traces of {part.samples:,} samples, and {names[0]} of "
+                    f"{files[0].samples:,}; cut them to one length, or move one away"
+                )
+        edges = list(accumulate((part.traces for part in files), initial=0))
+
+        def read(start: int, stop: int) -> Array:
+            pieces, index = [], bisect_right(edges, start) - 1
+            while index < len(files) and (at := edges[index]) < stop:
+                pieces.append(
+                    files[index].read(max(start - at, 0), min(stop, edges[index + 1]) - at)
+                )
+                index += 1
+            return np.concatenate(pieces) if len(pieces) > 1 else pieces[0]
+
+        return cls(edges[-1], files[0].samples, read)
+
+    def changed(self, change: Callable[[Array], Array], samples: int | None = None) -> "TraceFile":
+        """Return what `change` makes of each read."""
+        return TraceFile(self.traces, samples or self.samples, lambda a, b: change(self.read(a, b)))
+
+
+def matrix_shape(shape: Shape, dtype: np.dtype[Any]) -> tuple[int, int]:
+    """Return (traces, samples). A vector is one trace, whether it is a row or a column."""
+    if dtype.kind not in "iuf":
+        raise InputError(f"it holds {dtype}, expected real numbers; save one plain array")
+    if math.prod(shape) == 0:
+        raise InputError("it holds no samples")
+    match [length for length in shape if length > 1]:
+        case [samples]:
+            return 1, samples
+        case [traces, samples]:
+            return traces, samples
+    raise InputError(f"it has the shape {shape}, expected (traces, samples); save a row a trace")
+
+
+def raw_matrix(
+    path: Path, offset: int, shape: Shape, dtype: np.dtype[Any], *, by_column: bool = False
+) -> TraceFile:
+    """Return an array that lies in a file as it would in memory.
+
+    It is read and not mapped, since mapped pages count as the process's memory.
+    """
+    traces, samples = matrix_shape(shape, dtype)
+    missing = offset + traces * samples * dtype.itemsize - path.stat().st_size
+    if missing > 0:
+        raise InputError(f"it is cut short by {missing:,} bytes; copy it again")
+
+    def rows(start: int, stop: int) -> Array:
+        block = np.empty((stop - start, samples), dtype)
+        with path.open("rb") as file:
+            file.seek(offset + start * samples * dtype.itemsize)
+            if file.readinto(block.view(np.uint8).data) != block.nbytes:
+                raise InputError("it shrank while it was read; wait until it is written")
+        return block
+
+    def columns(start: int, stop: int) -> Array:
+        block, column = np.empty((stop - start, samples), dtype), traces * dtype.itemsize
+        for first in range(0, samples, band := max(_BAND_BYTES // column, 1)):
+            width = min(band, samples - first)
+            mapped = np.memmap(path, dtype, "r", offset + first * column, (width, traces))
+            block[:, first : first + width] = mapped[:, start:stop].T
+        return block
+
+    return TraceFile(traces, samples, columns if by_column and traces > 1 else rows)
+
+
+@final
+class Reading:
+    """One use of a path. `select` names an array or a channel.
+
+    `closing(resource)` keeps a resource open for as long.
+    """
+
+    def __init__(self, select: str | None, stack: ExitStack) -> None:
+        self.select, self._held = select, 0
+        self.closing = stack.enter_context
+
+    @cached_property
+    def _scratch(self) -> Path:
+        return Path(self.closing(TemporaryDirectory(prefix="pscmia-")))
+
+    def choose(self, arrays: Mapping[str, Shape]) -> str:
+        """Return the name of the traces among a file's numeric arrays, or refuse to guess."""
+        lengths = {name: [n for n in shape if n > 1] for name, shape in arrays.items()}
+        found = [name for name in arrays if lengths[name]]
+        if not found:
+            raise InputError("it holds no array of numbers")
+        leaf = {name: name.rpartition("/")[2].casefold() for name in found}
+        narrowings: Sequence[Callable[[str], bool]] = (
+            lambda name: leaf[name] in _USUAL_NAMES,
+            lambda name: len(lengths[name]) > 1,
+            lambda name: lengths[name][-1] >= _SHORTEST_LIKELY_TRACE,
+        )
+        if (wanted := self.select) is not None:
+            if wanted not in found and wanted.casefold() not in leaf.values():
+                raise InputError(f"it has no {wanted!r}; --select one of: {_listed(found)}")
+            narrowings = (lambda name: name == wanted, lambda name: leaf[name] == wanted.casefold())
+        for fits in narrowings:
+            found = [name for name in found if fits(name)] or found
+        if len(found) > 1:
+            raise InputError(f"it holds {_listed(found)}; say which to use with --select NAME")
+        return found[0]
+
+    def keep(self, array: Array) -> TraceFile:
+        """Return an array that had to be read whole."""
+        array = array.reshape(matrix_shape(array.shape, array.dtype))
+        self._held += array.nbytes
+        if self._held <= _MOST_HELD_BYTES:
+            return TraceFile(len(array), array.shape[1], lambda start, stop: array[start:stop])
+        by_column = array.flags.f_contiguous
+        with self.scratch_file(array.nbytes) as file:
+            file.write(np.ascontiguousarray(array.T if by_column else array).data)
+        return raw_matrix(Path(file.name), 0, array.shape, array.dtype, by_column=by_column)
+
+    def fits_in_memory(self, size: int) -> bool:
+        """Return whether `keep` would hold so many bytes in memory."""
+        return self._held + size <= _MOST_HELD_BYTES
+
+    def scratch_file(self, size: int) -> IO[bytes]:
+        """Return a new file for `size` bytes, which lasts as long as the reading."""
+        free = shutil.disk_usage(self._scratch).free
+        if size > free:
+            raise InputError(
+                f"it unpacks to {size:,} bytes, and {self._scratch.parent} has {free:,} free; "
+                "make room, or set TMPDIR"
+            )
+        return NamedTemporaryFile(dir=self._scratch, delete=False)
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:12]) + (f" and {len(names) - 12:,} more" if len(names) > 12 else "")
