@@ -206,9 +206,10 @@ def test_the_order_test_sees_blocks_and_trends_and_little_else():
 def test_records_as_people_save_them_give_the_clean_files_result(analyze, tmp_path):
     rows, traces = lab()
     expected = analyze(rows, traces)
+    spellings = {"10": "10,0", "no": "NO"}
     lines = [
         f"{n},5;{(r['member'] and ['TRUE', 'yes'][n % 2]) or 'No'};{r['model'].upper()};"
-        f"{r['record']},0;{r['label'].replace('10', '10,0').replace('no', 'NO' if n > 99 else 'no')}"
+        f"{r['record']},0;{spellings.get(r['label'], r['label']) if n > 99 else r['label']}"
         for n, r in enumerate(rows)
     ]
     text = "\n".join(

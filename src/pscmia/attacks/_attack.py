@@ -1,10 +1,10 @@
 """What every attack is given, and what it gives back."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import ClassVar, Self, TypeAlias, final
+from typing import ClassVar, NamedTuple, Protocol, Self, final
 
 import numpy as np
 
@@ -25,9 +25,11 @@ class Evidence(StrEnum):
 class Candidates:
     """Records that a model has run on. Their membership is no part of this type.
 
-    `labels` (n,) are class indices, and `models` (n,) name the model that ran on each. An attack is
-    given only the evidence that it declares: aligned `traces`, `logits` (n, classes), or the int8
-    `inputs` and `query(model, inputs)`, which gives that model's predicted labels.
+    `labels` (n,) are class indices, `models` (n,) name the model that ran on each, and `records`
+    number the int8 `inputs`. An attack is given only the evidence that it declares: aligned
+    `traces`, `logits` (n, classes), or `query(model, inputs)`, which gives that model's predicted
+    labels. The attacker's own shadows show their logits to any attack. `features` are what the
+    attack's `extract` made of these records.
     """
 
     labels: Array
@@ -36,6 +38,8 @@ class Candidates:
     logits: Array | None = None
     inputs: Array | None = None
     query: Callable[[str, Array], Array] | None = None
+    records: Array = field(default_factory=lambda: np.empty(0))
+    features: Array | None = None
 
     def predicted_labels(self, rows: Array, queries: Array) -> Array:
         """Return the labels (rows, k) that each row's model gives its `queries` (rows, k, ...)."""
@@ -48,7 +52,14 @@ class Candidates:
         return labels
 
 
-Predictor: TypeAlias = Callable[[Array], Array]
+class Reference(Protocol):
+    """A model of the target's architecture that the attacker trained in software, on `records`."""
+
+    records: Array
+
+    def logits(self, inputs: Array) -> Array: ...
+
+    def labels(self, inputs: Array) -> Array: ...
 
 
 @final
@@ -56,24 +67,42 @@ Predictor: TypeAlias = Callable[[Array], Array]
 class Means:
     """What the attacker brings, beside the shadows.
 
-    `train_reference(inputs, labels, seed)` trains the target's architecture in software, and gives
-    a function from inputs to predicted labels. `references` is how many such models to train.
+    `references(count)` gives that many reference models, unless the user asked for another number.
     """
 
     seed: int = 0
     classifier: str = "extra_trees"
-    references: int = 256
-    train_reference: Callable[[Array, Array, int], Predictor] | None = None
+    references: Callable[[int], Sequence[Reference]] = lambda _: ()
+
+
+class Extracted(NamedTuple):
+    """A row of features for each profiling record and each target record."""
+
+    profiling: Array
+    target: Array
+    remark: str = ""
+
+
+class Extractor(Protocol):
+    """Turns the profiling records and the target's into features."""
+
+    __name__: str
+
+    def __call__(self, profiling: Candidates, target: Candidates, means: Means) -> Extracted: ...
 
 
 class Attack(ABC):
     """Learns from the shadows, and then scores the target's records.
 
     A score above `threshold` is the attack's call of "member". `remark` tells the report's
-    reader of a choice that `fit` made.
+    reader of a choice that `fit` made. With `needs_models`, traces and labels alone are not enough.
+
+    `extract` is the part that uses no membership. It runs first, and its result can be kept.
     """
 
     sees: ClassVar[Evidence]
+    needs_models: ClassVar[bool] = True
+    extract: ClassVar[Extractor | None] = None
     threshold: float = 0.5
     remark: str = ""
 

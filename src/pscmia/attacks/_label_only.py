@@ -8,12 +8,13 @@ from scipy.special import ndtr
 from pscmia._arrays import Array
 from pscmia._parallel import parallel_map
 from pscmia._progress import track
-from pscmia._seeds import derive_seed, generator
-from pscmia.attacks._attack import Attack, Candidates, Evidence, Predictor
+from pscmia._seeds import generator
+from pscmia.attacks._attack import Attack, Candidates, Evidence, Reference
 from pscmia.attacks._outputs import best_threshold
 from pscmia.data import full_scale
 
 _STEPS = 30
+_REFERENCES = 256
 # So many of the shadows' records set the threshold.
 _THRESHOLD_RECORDS = 500
 # Where all references agree, this keeps the Gaussian from being a step. Distances count steps.
@@ -41,34 +42,14 @@ def boundary_distance(predicted: Array, labels: Array) -> Array:
 
 @final
 class LabelOnly(Attack):
-    """The score is the Gaussian CDF of the distance, among references that never saw the record.
-
-    Each reference is trained on as many of the shadows' records as a shadow has members, with
-    their true labels.
-    """
+    """The score is the Gaussian CDF of the distance, among references that never saw the record."""
 
     sees = Evidence.LABELS
 
     def fit(self, profiling: Candidates, member: Array) -> Self:
-        train, inputs, seed = self.means.train_reference, profiling.inputs, self.means.seed
-        assert train is not None
-        assert inputs is not None
-        size = int(member.sum()) // len(np.unique(profiling.models))
-        chosen = [
-            generator(seed, "reference records", number).choice(len(member), size, replace=False)
-            for number in range(self.means.references)
-        ]
-
-        def reference(number: int) -> Predictor:
-            rows = chosen[number]
-            return train(
-                inputs[rows], profiling.labels[rows], derive_seed(seed, "reference", number)
-            )
-
-        trained = parallel_map(reference, range(len(chosen)))
-        self._references = list(track(trained, "Reference models", len(chosen)))
+        self._references, seed = self.means.references(_REFERENCES), self.means.seed
         rows = generator(seed, "threshold records").permutation(len(member))[:_THRESHOLD_RECORDS]
-        unseen = np.array([~np.isin(rows, each) for each in chosen])
+        unseen = np.array([~np.isin(profiling.records[rows], r.records) for r in self._references])
         usable = unseen.any(axis=0)
         scores = self._relative_distance(profiling, rows[usable], unseen[:, usable])
         self.threshold = best_threshold(scores, member[rows[usable]])
@@ -84,8 +65,8 @@ class LabelOnly(Attack):
         paths, labels = path_to_fixed_point(candidates.inputs[rows]), candidates.labels[rows]
         queries = paths.reshape(-1, *paths.shape[2:])
 
-        def distance(predict: Predictor) -> Array:
-            return boundary_distance(predict(queries).reshape(len(rows), -1), labels)
+        def distance(reference: Reference) -> Array:
+            return boundary_distance(reference.labels(queries).reshape(len(rows), -1), labels)
 
         distances = parallel_map(distance, self._references)
         others = np.array(list(track(distances, "Boundary distances", len(self._references))))

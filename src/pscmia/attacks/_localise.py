@@ -9,7 +9,7 @@ from pscmia.traces import Moments, Traces, moments
 
 # As a share of the mean variance, so that the unit of the traces does not matter.
 _VARIANCE_FLOOR = 1e-6
-_LONGEST_WINDOW = 20_000
+LONGEST_WINDOW = 20_000
 _MARGIN = 16
 
 
@@ -26,7 +26,7 @@ class Localisation(NamedTuple):
         """
         samples = len(self.divergence)
         chance = (1 / member.sum() + 1 / (~member).sum()) * np.log(20 * samples)
-        excess, length = np.maximum(self.divergence - chance, 0), min(_LONGEST_WINDOW, samples)
+        excess, length = np.maximum(self.divergence - chance, 0), min(LONGEST_WINDOW, samples)
         sums = np.cumsum(np.concatenate([[0], excess if excess.any() else self.divergence]))
         start = int(np.argmax(sums[length:] - sums[:-length]))
         stop = start + length

@@ -4,7 +4,7 @@ from typing import Self, final
 
 from pscmia._arrays import Array
 from pscmia._errors import InputError
-from pscmia.attacks._attack import Attack, Candidates, Evidence
+from pscmia.attacks._attack import Attack, Candidates, Evidence, Extracted, Means
 from pscmia.attacks._per_class import CLASSIFIERS, PerClass, validation_auc
 from pscmia.traces import PrincipalComponents
 
@@ -12,17 +12,25 @@ COMPONENTS = 50
 BY_VALIDATION = "auto"
 
 
+def principal_components(profiling: Candidates, target: Candidates, means: Means) -> Extracted:
+    """Fit one scaler and 50 principal components on the profiling traces, and apply them to all."""
+    assert profiling.traces is not None
+    assert target.traces is not None
+    pca = PrincipalComponents(COMPONENTS, seed=means.seed)
+    return Extracted(pca.fit_transform(profiling.traces), pca.projection.transform(target.traces))
+
+
 @final
 class Pscmia(Attack):
-    """One scaler and 50 principal components, then a scaler and a classifier a class."""
+    """The traces' principal components, then a scaler and a classifier a class."""
 
     sees = Evidence.POWER
+    needs_models = False
+    extract = staticmethod(principal_components)
 
     def fit(self, profiling: Candidates, member: Array) -> Self:
-        assert profiling.traces is not None
-        seed, classifier = self.means.seed, self.means.classifier
-        self._feature_extraction = PrincipalComponents(COMPONENTS, seed=seed)
-        features = self._feature_extraction.fit_transform(profiling.traces)
+        assert profiling.features is not None
+        features, seed, classifier = profiling.features, self.means.seed, self.means.classifier
         if classifier == BY_VALIDATION:
             if len(set(profiling.models)) < 2:
                 raise InputError("choosing a classifier needs 2 shadows or more; name one")
@@ -35,6 +43,5 @@ class Pscmia(Attack):
         return self
 
     def score(self, candidates: Candidates) -> Array:
-        assert candidates.traces is not None
-        features = self._feature_extraction.projection.transform(candidates.traces)
-        return self._attack_models.probability(features, candidates.labels)
+        assert candidates.features is not None
+        return self._attack_models.probability(candidates.features, candidates.labels)

@@ -22,11 +22,19 @@ _Attacks = Annotated[
     list[str] | None,
     typer.Option(
         metavar="NAME",
-        help="Run just this attack: pscmia, shadow, loss, confidence, entropy, correctness or "
-        "label_only. Repeatable.",
+        help="Run just this attack: calibrated, calibrated_no_label, pscmia, calibrated_logits, "
+        "lira, rmia, shadow, loss, confidence, entropy, correctness or label_only. Repeatable.",
     ),
 ]
 
+_Thumbnails = Annotated[
+    bool | None,
+    typer.Option(
+        "--thumbnails/--no-thumbnails",
+        help="Show the most exposed records themselves in the report.",
+        show_default="no",
+    ),
+]
 _Classifier = Annotated[
     str | None,
     typer.Option(
@@ -87,6 +95,7 @@ def _takes_settings(action: Callable[..., None]) -> None:
         seed: Annotated[int | None, _option("S", "Fixes all that is random.", "0")] = None,
         attack: _Attacks = None,
         classifier: _Classifier = None,
+        thumbnails: _Thumbnails = None,
         out: Annotated[Path | None, _option("RUN", "The run folder.", "pscmia-run")] = None,
     ) -> None:
         action(
@@ -100,6 +109,7 @@ def _takes_settings(action: Callable[..., None]) -> None:
             seed=seed,
             attack=attack or None,
             classifier=classifier,
+            thumbnails=thumbnails,
             out=out,
         )
 
@@ -155,6 +165,7 @@ def analyze(
     select: _Select = None,
     attack: _Attacks = None,
     classifier: _Classifier = None,
+    thumbnails: _Thumbnails = None,
     seed: Annotated[int | None, _option("S", "Fixes all that is random.", "RUN's, or 0")] = None,
     out: Annotated[Path | None, _option("DIR", "Without RUN: the folder.", "pscmia-run")] = None,
 ) -> None:
@@ -168,6 +179,7 @@ def analyze(
         attack=attack or None,
         classifier=classifier,
         seed=seed,
+        thumbnails=thumbnails,
     )
     Console().print(result, crop=False)
 
@@ -206,7 +218,7 @@ def study(
         typer.Argument(
             metavar="NAME",
             help="main, probes, regions, train-size, correct-only, transfer, no-argmax, "
-            "noise, or all.",
+            "noise, strength, budget, or all.",
         ),
     ],
     config: Annotated[
@@ -222,7 +234,7 @@ def study(
     attack: _Attacks = None,
     out: Annotated[Path | None, _option("DIR", "The folder.", "pscmia-study")] = None,
 ) -> None:
-    """Reproduce the paper's tables and figures on emulated traces."""
+    """Reproduce the paper's tables and figures, and measure our own attack, on emulated traces."""
     result = pscmia.study(
         name,
         config,

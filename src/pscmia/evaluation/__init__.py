@@ -1,19 +1,27 @@
-"""Metrics, their intervals and the verdict. Only this package is given the target's membership."""
+"""Metrics, controls and the verdict. Only this package is given the target's membership."""
 
 from pscmia.evaluation._balance import balanced_rows
+from pscmia.evaluation._epsilon import Epsilon, epsilon_bound
 from pscmia.evaluation._folds import FOLDS, folds
-from pscmia.evaluation._metrics import Metrics, measure
+from pscmia.evaluation._input_only import input_only_scores
+from pscmia.evaluation._metrics import Interval, Metrics, Sample, share_interval
 from pscmia.evaluation._order import order_p_value
-from pscmia.evaluation._verdict import Finding, Verdict, judge
+from pscmia.evaluation._verdict import Finding, Verdict, failed, judge
 
 __all__ = [
     "FOLDS",
+    "Epsilon",
     "Finding",
+    "Interval",
     "Metrics",
+    "Sample",
     "Verdict",
     "balanced_rows",
+    "epsilon_bound",
+    "failed",
     "folds",
+    "input_only_scores",
     "judge",
-    "measure",
     "order_p_value",
+    "share_interval",
 ]

@@ -1,16 +1,37 @@
-"""The paper's pooled metrics (IV-G), with bootstrap intervals."""
+"""The paper's pooled metrics (IV-G) and the rates at few false alarms, each with its interval."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import final
+from typing import Any, NamedTuple, TypeAlias, final
 
 import numpy as np
-from scipy.stats import mannwhitneyu, norm
+from scipy.stats import binomtest, mannwhitneyu, norm
 
 from pscmia._arrays import Array
-from pscmia._seeds import generator
+from pscmia.evaluation._bootstrap import Column, figures
 
-_RESAMPLES = 2000
+Interval: TypeAlias = tuple[float, float]
+
+_POOLED = {
+    "auc": Column.AUC,
+    "tpr_at_1pct_fpr": Column.TPR_AT_1PCT,
+    "tpr_at_0_1pct_fpr": Column.TPR_AT_01PCT,
+    "fpr": Column.FPR,
+    "recall": Column.RECALL,
+    "accuracy": Column.ACCURACY,
+}
+_ALARMS = {"tpr_at_1pct_fpr": Column.ALARMS_AT_1PCT, "tpr_at_0_1pct_fpr": Column.ALARMS_AT_01PCT}
+
+
+@final
+@dataclass(frozen=True)
+class Counts:
+    """What a TPR rests on: `found` of the `members`, for `false_alarms` among the `non_members`."""
+
+    found: int
+    members: int
+    false_alarms: int
+    non_members: int
 
 
 @final
@@ -23,72 +44,86 @@ class Metrics:
     """
 
     auc: float
-    auc_ci: tuple[float, float]
+    auc_ci: Interval
     p_value: float
     tpr_at_1pct_fpr: float
-    tpr_at_1pct_fpr_ci: tuple[float, float]
+    tpr_at_1pct_fpr_ci: Interval
+    tpr_at_1pct_fpr_counts: Counts
+    tpr_at_0_1pct_fpr: float
+    tpr_at_0_1pct_fpr_ci: Interval
+    tpr_at_0_1pct_fpr_counts: Counts
     fpr: float
+    fpr_ci: Interval
     recall: float
+    recall_ci: Interval
     accuracy: float
+    accuracy_ci: Interval
     per_class_auc: dict[str, float]
+    per_class_auc_ci: dict[str, Interval]
     per_class_accuracy: dict[str, float]
+    per_class_accuracy_ci: dict[str, Interval]
 
 
-def measure(
-    scores: Array,
-    threshold: float,
-    member: Array,
-    labels: Array,
-    classes: Sequence[str],
-    seed: int,
-    *,
-    cross_validated: bool = False,
-) -> Metrics:
-    """Return the metrics of `scores` (n,) against the boolean `member`, pooled over `labels`.
+class Sample(NamedTuple):
+    """The evaluated records: the boolean `member`, and `labels` into `classes`.
 
     In a cross-validation, any two records each help to score the other. That can double a figure's
-    variance, and the intervals and the test allow for it.
+    variance, and the intervals and the test then allow for it.
     """
-    widening = np.sqrt(2 if cross_validated else 1)
-    rank = np.unique(-scores, return_inverse=True)[1]
-    inside, outside = rank[member], rank[~member]
-    auc, tpr = _auc_and_tpr(inside, outside)
-    rng = generator(seed, "bootstrap")
-    resampled = [
-        _auc_and_tpr(rng.choice(inside, len(inside)), rng.choice(outside, len(outside)))
-        for _ in range(_RESAMPLES)
-    ]
-    offsets = np.quantile(resampled, (0.025, 0.975), axis=0) - (auc, tpr)
-    low, high = np.clip((auc, tpr) + widening * offsets, 0, 1).tolist()
-    # With all scores tied the test has no variance, and there is no evidence.
-    test = mannwhitneyu(outside, inside, alternative="greater") if rank.any() else None
-    called = scores > threshold
-    return Metrics(
-        auc=auc,
-        auc_ci=(low[0], high[0]),
-        p_value=1.0 if test is None else float(norm.sf(norm.isf(test.pvalue) / widening)),
-        tpr_at_1pct_fpr=tpr,
-        tpr_at_1pct_fpr_ci=(low[1], high[1]),
-        fpr=float(called[~member].mean()),
-        recall=float(called[member].mean()),
-        accuracy=float((called == member).mean()),
-        per_class_auc={
-            classes[c]: _auc_and_tpr(inside[labels[member] == c], outside[labels[~member] == c])[0]
-            for c in np.unique(labels)
-        },
-        per_class_accuracy={
-            classes[c]: float((called == member)[labels == c].mean()) for c in np.unique(labels)
-        },
-    )
+
+    member: Array
+    labels: Array
+    classes: Sequence[str]
+    seed: int
+    cross_validated: bool = False
+
+    def measure(self, scores: Array, threshold: float) -> Metrics:
+        """Return the metrics of `scores` (n,), pooled over the classes."""
+        present, labels = np.unique(self.labels, return_inverse=True)
+        table, member = figures(scores, threshold, self.member, labels, self.seed), self.member
+        value, interval = table[0].tolist(), self._intervals(table)
+        inside, outside = int(member.sum()), int((~member).sum())
+        fields: dict[str, Any] = {}
+        for name, column in _POOLED.items():
+            fields |= {name: value[column], f"{name}_ci": interval[column]}
+        for name, alarms in _ALARMS.items():
+            found = round(fields[name] * inside)
+            fields[f"{name}_counts"] = Counts(found, inside, int(value[alarms]), outside)
+        for index, name in enumerate(("per_class_auc", "per_class_accuracy")):
+            first = len(Column) + index * len(present)
+            columns = {self.classes[label]: first + at for at, label in enumerate(present)}
+            fields[name] = {label: value[column] for label, column in columns.items()}
+            fields[f"{name}_ci"] = {label: interval[column] for label, column in columns.items()}
+        # With all scores tied the test has no variance, and there is no evidence.
+        p_value = 1.0
+        if np.ptp(scores):
+            test = mannwhitneyu(scores[member], scores[~member], alternative="greater")
+            p_value = float(norm.sf(norm.isf(test.pvalue) / self._widening))
+        return Metrics(p_value=p_value, **fields)
+
+    def share_of_tpr(self, scores: Array, ceiling: Array) -> tuple[float, Interval] | None:
+        """Return the TPR at 1% FPR of `scores` over that of `ceiling`, if that is clearly not 0."""
+        one_class = np.zeros_like(self.labels)
+        ours, theirs = (
+            figures(each, 0, self.member, one_class, self.seed)[:, Column.TPR_AT_1PCT]
+            for each in (scores, ceiling)
+        )
+        if np.quantile(theirs, 0.025) <= 0.01 or not theirs[0]:
+            return None
+        shares = ours / np.maximum(theirs, 1e-9)
+        return float(shares[0]), self._intervals(shares[:, None], most=np.inf)[0]
+
+    @property
+    def _widening(self) -> float:
+        return float(np.sqrt(2 if self.cross_validated else 1))
+
+    def _intervals(self, table: Array, most: float = 1) -> list[Interval]:
+        offsets = np.nanquantile(table[1:], (0.025, 0.975), axis=0) - table[0]
+        low, high = np.clip(table[0] + self._widening * offsets, 0, most).tolist()
+        return list(zip(low, high, strict=True))
 
 
-def _auc_and_tpr(inside: Array, outside: Array) -> tuple[float, float]:
-    """Take the ranks of members and of non-members, 0 for the highest score.
-
-    A tie counts half in the AUC. The TPR is that of the last ROC point whose FPR is at most 1%:
-    forest votes tie heavily, and no threshold gives the points in between.
-    """
-    ranks = max(inside.max(), outside.max()) + 1
-    hits, alarms = np.bincount(inside, minlength=ranks), np.bincount(outside, minlength=ranks)
-    auc = alarms @ (hits.cumsum() - hits / 2) / (len(inside) * len(outside))
-    return float(auc), float(hits[100 * alarms.cumsum() <= len(outside)].sum() / len(inside))
+def share_interval(fraction: float, count: int) -> Interval:
+    """Return Wilson's 95% interval for a share of `count` records."""
+    interval = binomtest(round(fraction * count), count).proportion_ci(method="wilson")
+    return float(interval.low), float(interval.high)

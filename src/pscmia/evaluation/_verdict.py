@@ -8,7 +8,14 @@ from typing import NamedTuple
 from pscmia.evaluation._metrics import Metrics
 
 _LEVEL = 0.05
+_CONTROL_LEVEL = 0.005
 _AUC_TO_RULE_OUT = 0.60
+_FAULTS = {
+    "input_only": "members and non-members differ in themselves, and an attack may see only that. "
+    "Draw both from the same data, at random.",
+    "shuffled": "an attack predicted a made-up membership. One audit in 200 does so by chance; if "
+    "another seed does too, the pipeline has a fault.",
+}
 
 
 class Verdict(StrEnum):
@@ -27,8 +34,17 @@ class Finding(NamedTuple):
     attack: str | None = None
 
 
+def failed(control: Metrics) -> bool:
+    """Return whether a control found what it never should."""
+    return control.p_value < _CONTROL_LEVEL
+
+
 def judge(
-    power_attacks: Mapping[str, Metrics], *, membership_known: bool, doubt: str | None = None
+    power_attacks: Mapping[str, Metrics],
+    controls: Mapping[str, Metrics],
+    *,
+    membership_known: bool,
+    doubt: str | None = None,
 ) -> Finding:
     """Return the verdict. The 5% level is shared among the attacks tried (Bonferroni).
 
@@ -39,6 +55,10 @@ def judge(
         return Finding(Verdict.INCONCLUSIVE, reason)
     if doubt:
         return Finding(Verdict.INCONCLUSIVE, doubt)
+    for name, control in controls.items():
+        if failed(control):
+            reason = f"The {name} control is above chance (AUC {control.auc:.3f}): {_FAULTS[name]}"
+            return Finding(Verdict.INCONCLUSIVE, reason)
     if not power_attacks:
         return Finding(Verdict.INCONCLUSIVE, "No power attack ran.")
     tried = len(power_attacks)

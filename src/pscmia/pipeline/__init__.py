@@ -8,6 +8,7 @@ from pscmia.pipeline._observations import Observations, Sides
 from pscmia.pipeline._prepare import Plan, load_inputs, prepare_folder
 from pscmia.pipeline._recording import Recording
 from pscmia.pipeline._records import Rows
+from pscmia.pipeline._references import References
 from pscmia.pipeline._result import AuditResult
 from pscmia.pipeline._settings import Settings, resolve_settings
 
@@ -17,6 +18,7 @@ __all__ = [
     "Observations",
     "Plan",
     "Recording",
+    "References",
     "Rows",
     "RunFolder",
     "Settings",

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from importlib.metadata import version
+from typing import Any
 
 import numpy as np
 
@@ -10,19 +11,23 @@ from pscmia.attacks import ATTACKS, Evidence
 from pscmia.boards import BOARDS
 from pscmia.data import Source
 from pscmia.emulator import SAMPLES_A_CYCLE
-from pscmia.evaluation import balanced_rows, judge, measure
+from pscmia.evaluation import Verdict, epsilon_bound, judge
 from pscmia.pipeline._case import Case
 from pscmia.pipeline._folder import REPORT_HTML, REPORT_JSON, RESULTS, SCORES, RunFolder
-from pscmia.pipeline._observations import Observations, Scores
+from pscmia.pipeline._observations import Observations
+from pscmia.pipeline._references import References
 from pscmia.pipeline._result import AuditResult
 from pscmia.pipeline._settings import Settings
 from pscmia.pipeline._table import UNKNOWN
+from pscmia.pipeline._trial import Trial
 from pscmia.readers import Problem
 from pscmia.report import (
     Curves,
+    Exposure,
     LayerSpan,
     LocalizationFigures,
     Report,
+    Share,
     TraceFigures,
     csv_bytes,
     render_html,
@@ -30,42 +35,24 @@ from pscmia.report import (
 
 # The settings that mean something where pscmia trained nothing.
 _WITHOUT_MODELS = {"seed", "attack", "classifier"}
+_MOST_EXPOSED = 20
 
 
 def analyze_case(folder: RunFolder, settings: Settings, case: Case) -> AuditResult:
     """Run the attacks of `settings`, and write the results into the folder."""
     (rows, classes, membership, _), recording = case.records, case.recording
     prepared, scored = folder.manifest.prepared, case.scored
-    observed = Observations(folder, settings, rows, recording, case.sides)
-    localisation = observed.localisation
-    rounds = [Observations(folder, settings, rows, recording, each) for each in case.folds]
-    scores = {name: _scores(name, rounds or [observed], scored) for name in settings.attack}
-
-    # A record that was captured several times counts once.
-    _, first, record_of = np.unique(rows.record[scored], return_index=True, return_inverse=True)
-    order = np.argsort(first)
-    labels, known = rows.label[scored][first[order]], membership[scored][first[order]]
-    evaluated = balanced_rows(labels, known, seed=settings.seed)
-    member = known[evaluated] == 1
-    values = {
-        name: (np.bincount(record_of, each.values) / np.bincount(record_of))[order][evaluated]
-        for name, each in scores.items()
-    }
-    metrics = {
-        name: measure(
-            values[name],
-            each.threshold,
-            member,
-            labels[evaluated],
-            classes,
-            settings.seed,
-            cross_validated=bool(rounds),
-        )
-        for name, each in scores.items()
-        if len(evaluated)
-    }
+    trial = Trial(folder, settings, case, References(folder, settings))
+    observed, member = trial.observed, trial.sample.member
+    scores = {name: trial.scores(name) for name in settings.attack}
+    values = {name: trial.by_record(each) for name, each in scores.items()}
+    metrics = {name: trial.measure(each) for name, each in scores.items() if len(member)}
     power = {name: each for name, each in metrics.items() if ATTACKS[name].sees is Evidence.POWER}
-    finding = judge(power, membership_known=len(evaluated) > 0, doubt=case.order_doubt())
+    finding = judge(
+        power, trial.controls, membership_known=len(member) > 0, doubt=case.order_doubt()
+    )
+    leaks = finding.verdict is Verdict.LEAKS
+    exposed = _exposed(trial, values[finding.attack]) if leaks and finding.attack else {}
     start = int(np.median(recording.starts[case.sides.profiling]))
     described = settings.model_dump(mode="json", include=None if prepared else _WITHOUT_MODELS)
     report = Report(
@@ -75,29 +62,40 @@ def analyze_case(folder: RunFolder, settings: Settings, case: Case) -> AuditResu
         deciding_attack=finding.attack,
         notes=(
             *case.notes(),
-            *_balance_notes(labels, evaluated, classes),
-            *(each.remark for each in scores.values() if each.remark),
+            *_balance_notes(rows.label[trial.distinct], trial.sample.labels, classes),
+            *dict.fromkeys(each.remark for each in scores.values() if each.remark),
         ),
         traces=TraceFigures(
             source=recording.source,
             chip=BOARDS[settings.board].chip.name if prepared else None,
             file=case.file,
-            profiling=0 if rounds else int(case.sides.profiling.sum()),
+            profiling=0 if case.folds else int(case.sides.profiling.sum()),
             target=int(scored.sum()),
             left_out=Problem.count(recording.problems),
             samples=recording.samples,
             window=observed.span.stop - observed.span.start,
             repeats=recording.repeats,
         ),
-        cross_validated=bool(rounds),
+        cross_validated=bool(case.folds),
         target=prepared.target if prepared else None,
         localization=_localization(observed, start, prepared.layer_cycles if prepared else {}),
-        evaluated=len(evaluated),
+        evaluated=len(member),
         attacks=metrics,
+        controls=trial.controls,
+        share_of_ceiling=_share_of_ceiling(trial, values) if finding.attack else None,
+        # Guesses that a cross-validation made from the true membership prove nothing of the model.
+        epsilon=epsilon_bound({name: values[name] for name in power}, member)
+        if finding.attack and not case.folds
+        else None,
+        exposed=tuple(
+            Exposure(record=rows.record[row].item(), label=classes[rows.label[row]], **figures)
+            for row, figures in exposed.items()
+        ),
         settings=described
         | ({"data": Source.parse(settings.data).without_folders()} if prepared else {}),
     )
-    page = render_html(report, Curves(values, member, localisation, start))
+    pictures = [rows.inputs[row] for row in exposed if settings.thumbnails and prepared]
+    page = render_html(report, Curves(values, member, observed.localisation, start, pictures))
     columns = {
         "record": rows.record[scored].tolist(),
         "label": [classes[label] for label in rows.label[scored]],
@@ -121,13 +119,24 @@ def analyze_case(folder: RunFolder, settings: Settings, case: Case) -> AuditResu
     )
 
 
-def _scores(name: str, rounds: list[Observations], scored: Array) -> Scores:
-    """Join the scores of each round's own rows."""
-    results, values = [each.scores(name) for each in rounds], np.empty(len(scored))
-    for each, result in zip(rounds, results, strict=True):
-        values[each.sides.scored] = result.values
-    threshold = float(np.median([result.threshold for result in results]))
-    return Scores(values[scored], threshold, results[0].remark)
+def _exposed(trial: Trial, scores: Array) -> dict[int, dict[str, Any]]:
+    """Return the rows of the members that score highest, and how many non-members do as well."""
+    member = trial.sample.member
+    surest = np.flatnonzero(member)[np.argsort(-scores[member], kind="stable")[:_MOST_EXPOSED]]
+    return {
+        int(trial.evaluated[at]): {
+            "score": float(scores[at]),
+            "false_alarms": int((scores[~member] >= scores[at]).sum()),
+        }
+        for at in surest
+    }
+
+
+def _share_of_ceiling(trial: Trial, scores: Mapping[str, Array]) -> Share | None:
+    if "calibrated" not in scores or "calibrated_logits" not in scores:
+        return None
+    share = trial.sample.share_of_tpr(scores["calibrated"], scores["calibrated_logits"])
+    return None if share is None else Share(value=share[0], ci=share[1])
 
 
 def _balance_notes(labels: Array, evaluated: Array, classes: tuple[str, ...]) -> list[str]:
@@ -137,7 +146,7 @@ def _balance_notes(labels: Array, evaluated: Array, classes: tuple[str, ...]) ->
             f"{len(labels) - len(evaluated):,} of the target's {len(labels):,} records are left "
             "out of the figures, so that each class has as many members as non-members."
         )
-        if lacking := [classes[label] for label in np.setdiff1d(labels, labels[evaluated])]:
+        if lacking := [classes[label] for label in np.setdiff1d(labels, evaluated)]:
             notes.append(f"Classes left out for lack of either: {', '.join(lacking)}.")
     return notes
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from pscmia._errors import InputError, unknown_name
-from pscmia.attacks import ATTACKS, Evidence
+from pscmia.attacks import ATTACKS
 from pscmia.data import TARGET
 from pscmia.pipeline._analyze import analyze_case
 from pscmia.pipeline._capture import capture_emulated
@@ -90,13 +90,14 @@ def analyze(
     attack: str | Sequence[str] | None = None,
     classifier: str | None = None,
     seed: int | None = None,
+    thumbnails: bool | None = None,
 ) -> AuditResult:
-    """Run the attacks, and write the report. The last three keywords override `run`'s settings.
+    """Run the attacks, and write the report. The last four keywords override `run`'s settings.
 
     `traces` is a file or a folder from elsewhere, with a trace for each row of `records`, and
     `select` its array or channel. Without `run` there are no models, and the report goes to `out`.
     """
-    overrides = {"attack": attack, "classifier": classifier, "seed": seed}
+    overrides = {"attack": attack, "classifier": classifier, "seed": seed, "thumbnails": thumbnails}
     if run is None:
         if traces is None or records is None:
             raise InputError("give a run folder, or both --traces and --records")
@@ -137,7 +138,7 @@ def _analyze_without_models(
     traces: Path, records: Path, select: str | None, settings: Settings
 ) -> AuditResult:
     for name in settings.attack:
-        if ATTACKS[name].sees is not Evidence.POWER:
+        if ATTACKS[name].needs_models:
             raise InputError(
                 f"the attack {name} needs the models; give a run folder, or use pscmia"
             )

@@ -1,19 +1,30 @@
 """What the attacker has: aligned traces and outputs, and the truth about the profiling rows."""
 
 from collections.abc import Mapping
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple, final
 
 import numpy as np
 
 from pscmia._arrays import Array
-from pscmia.attacks import ATTACKS, Candidates, Evidence, Localisation, Means, Predictor, localise
-from pscmia.models import ARCHITECTURES, integer_logits
+from pscmia.attacks import (
+    ATTACKS,
+    LONGEST_WINDOW,
+    Attack,
+    Candidates,
+    Evidence,
+    Localisation,
+    Means,
+    difficulty,
+    localise,
+)
+from pscmia.models import integer_logits
 from pscmia.pipeline._cache import code_key, content_key
-from pscmia.pipeline._folder import RunFolder, model_file
+from pscmia.pipeline._folder import RunFolder
 from pscmia.pipeline._recording import Recording
 from pscmia.pipeline._records import Rows
-from pscmia.pipeline._references import train_reference
+from pscmia.pipeline._references import References
 from pscmia.pipeline._settings import Settings
 from pscmia.traces import Traces
 
@@ -39,10 +50,17 @@ class Observations:
     """Runs attacks. The membership of the rows that it scores is never given here."""
 
     def __init__(
-        self, folder: RunFolder, settings: Settings, rows: Rows, recording: Recording, sides: Sides
+        self,
+        folder: RunFolder,
+        settings: Settings,
+        rows: Rows,
+        recording: Recording,
+        sides: Sides,
+        references: References,
     ) -> None:
         self._folder, self._settings, self._rows = folder, settings, rows
-        self.recording, self.sides = recording, sides
+        self.recording, self.sides, self._references = recording, sides, references
+        self._means = Means(settings.seed, settings.classifier, references)
 
     @cached_property
     def localisation(self) -> Localisation:
@@ -68,39 +86,23 @@ class Observations:
 
     def scores(self, name: str) -> Scores:
         """Fit an attack on the profiling rows, and return its scores for the others."""
-        kind, settings, rows, cache = ATTACKS[name], self._settings, self._rows, self._folder.cache
-
-        def trainer(inputs: Array, labels: Array, seed: int) -> Predictor:
-            classes = len(self._folder.prepared.classes)
-            blank = ARCHITECTURES[settings.arch](rows.inputs.shape[1:], settings.hidden, classes)
-            return train_reference(cache, blank, settings.training, inputs, labels, seed)
+        kind = ATTACKS[name]
 
         def compute() -> dict[str, Array]:
-            attack = kind(Means(settings.seed, settings.classifier, settings.references, trainer))
-            attack.fit(self._candidates(kind.sees, target=False), self.sides.member)
-            scores = Scores(
-                attack.score(self._candidates(kind.sees, target=True)),
-                attack.threshold,
-                attack.remark,
-            )
+            profiling, target, remark = self._extracted(kind)
+            attack = kind(self._means).fit(profiling, self.sides.member)
+            scores = Scores(attack.score(target), attack.threshold, attack.remark or remark)
             return {field: np.asarray(value) for field, value in scores._asdict().items()}
 
-        evidence: tuple[object, ...] = (rows.logits,)
-        if kind.sees is Evidence.POWER:
-            evidence = self.recording.key, settings.classifier
-        elif kind.sees is Evidence.LABELS:
-            graphs = (self._folder.read(model_file(m)) for m in self._folder.prepared.models)
-            evidence = (
-                rows.inputs,
-                *graphs,
-                settings.training,
-                settings.references,
-                code_key("models"),
-            )
-        known = rows.label, rows.model, *self.sides
-        key = content_key(*evidence, *known, settings.seed, code_key("attacks"))
-        arrays = cache.fetch(name, key, compute)
+        choices = self.sides.member, self._settings.classifier if name == "pscmia" else None
+        arrays = self._folder.cache.fetch(name, content_key(self._key(kind), *choices), compute)
         return Scores(arrays["values"], float(arrays["threshold"]), str(arrays["remark"]))
+
+    def difficulty(self) -> Array:
+        """Return the references' mean margin of each scored row's true class."""
+        target = self._candidates(None, target=True)
+        margins = difficulty(target, self._means)[..., 2]
+        return np.asarray(margins[np.arange(len(margins)), target.labels])
 
     def predicted_labels(self, model: str, inputs: Array) -> Array:
         """Return what a model's firmware answers to `inputs`."""
@@ -109,13 +111,59 @@ class Observations:
     def _chosen(self, target: bool) -> Array:
         return self.sides.scored if target else self.sides.profiling
 
-    def _candidates(self, evidence: Evidence, *, target: bool) -> Candidates:
-        rows, chosen = self._rows, self._chosen(target)
-        candidates = partial(Candidates, rows.label[chosen], rows.model[chosen])
-        match evidence:
-            case Evidence.POWER:
-                return candidates(traces=self.windows(target=target))
-            case Evidence.SCORES:
-                return candidates(logits=rows.logits[chosen])
-            case Evidence.LABELS:
-                return candidates(inputs=rows.inputs[chosen], query=self.predicted_labels)
+    def _span(self, kind: type[Attack]) -> slice:
+        """The KL curve's window may cut into the loops that hold the logits, so they get more."""
+        if not kind.needs_models:
+            return self.span
+        length = min(self.recording.length, LONGEST_WINDOW)
+        if length == self.recording.length:
+            return slice(0, length)
+        start = (self.span.start + self.span.stop - length) // 2
+        start = min(max(start, 0), self.recording.length - length)
+        return slice(start, start + length)
+
+    def _key(self, kind: type[Attack]) -> str:
+        """Return the key of all that an attack is given, but for membership."""
+        rows, (profiling, scored, _) = self._rows, self.sides
+        parts = [
+            rows.label,
+            rows.model,
+            profiling,
+            scored,
+            self._settings.seed,
+            code_key("attacks"),
+        ]
+        if kind.sees is Evidence.POWER:
+            parts += self.recording.key, self._span(kind)
+        if kind.needs_models:
+            parts += rows.record, rows.logits, self._references.key
+        return content_key(*parts)
+
+    def _extracted(self, kind: type[Attack]) -> tuple[Candidates, Candidates, str]:
+        profiling, target = (self._candidates(kind, target=each) for each in (False, True))
+        if (extract := kind.extract) is None:
+            return profiling, target, ""
+
+        def compute() -> dict[str, Array]:
+            extracted = extract(profiling, target, self._means)
+            return {field: np.asarray(value) for field, value in extracted._asdict().items()}
+
+        found = self._folder.cache.fetch(extract.__name__, self._key(kind), compute)
+        return (
+            replace(profiling, features=found["profiling"]),
+            replace(target, features=found["target"]),
+            str(found["remark"]),
+        )
+
+    def _candidates(self, kind: type[Attack] | None, *, target: bool) -> Candidates:
+        rows, sees = self._rows.take(chosen := self._chosen(target)), kind and kind.sees
+        is_power = kind is not None and sees is Evidence.POWER
+        return Candidates(
+            rows.label,
+            rows.model,
+            traces=self.recording.aligned(chosen, self._span(kind)) if kind and is_power else None,
+            logits=rows.logits if sees is Evidence.SCORES or not target else None,
+            inputs=rows.inputs,
+            query=self.predicted_labels if sees is Evidence.LABELS else None,
+            records=rows.record,
+        )

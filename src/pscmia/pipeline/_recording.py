@@ -75,7 +75,7 @@ class Recording:
             return first.ends() if first.has_ends else None
 
         window = BOARDS[settings.board].window
-        key = content_key(capture.stores, capture.flashed, window, _code())
+        key = content_key(capture.stores, models, capture.flashed, window, _code())
         return cls(folder.cache, key, capture.source, capture.repeats, models, load, ends, window)
 
     @classmethod

@@ -37,6 +37,10 @@ class Rows:
         """Read them from a prepared folder."""
         return cls(**npz_arrays(folder.read(INPUTS)))
 
+    def take(self, chosen: Array) -> "Rows":
+        """Return the rows that booleans or indices choose."""
+        return Rows(**{name: values[chosen] for name, values in vars(self).items()})
+
 
 class Records(NamedTuple):
     """`membership` is 1, 0 or `UNKNOWN` for each of `rows`; `acquired` sorts them by capture."""
@@ -90,8 +94,7 @@ def listed_records(path: Path, folder: RunFolder | None) -> Records:
         rows = _bare_rows(lines, classes)
     else:
         prepared, classes = Rows.of(folder), folder.prepared.classes
-        places = _places(lines, prepared, classes)
-        rows = Rows(**{name: values[places] for name, values in vars(prepared).items()})
+        rows = prepared.take(_places(lines, prepared, classes))
     acquired = [at if line.acquired is None else line.acquired for at, line in enumerate(lines)]
     membership = np.array([line.member for line in lines], np.int8)
     return Records(rows, classes, membership, np.array(acquired))

@@ -10,6 +10,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    StrictBool,
     StrictInt,
     ValidationError,
     field_validator,
@@ -48,7 +49,8 @@ class Settings(BaseModel):
     seed: StrictInt = Field(default=0, ge=0)
     attack: tuple[str, ...] = Field(default=DEFAULT_ATTACKS, min_length=1)
     classifier: str = "extra_trees"
-    references: StrictInt = Field(default=256, ge=2)
+    references: StrictInt | None = Field(default=None, ge=2)
+    thumbnails: StrictBool = False
     training: Recipe = Recipe()
     out: Path = Field(default=Path("pscmia-run"), exclude=True)
 

@@ -4,9 +4,11 @@ from pscmia.report._csv import csv_bytes, csv_text_cell
 from pscmia.report._html import TEMPLATES, Curves, render_html
 from pscmia.report._plots import COLOURS, data_url, mark_layer, plot_style, png
 from pscmia.report._report import (
+    Exposure,
     LayerSpan,
     LocalizationFigures,
     Report,
+    Share,
     TargetFigures,
     TraceFigures,
 )
@@ -16,9 +18,11 @@ __all__ = [
     "COLOURS",
     "TEMPLATES",
     "Curves",
+    "Exposure",
     "LayerSpan",
     "LocalizationFigures",
     "Report",
+    "Share",
     "TargetFigures",
     "TraceFigures",
     "csv_bytes",

@@ -1,6 +1,6 @@
 """The report for people: one page that needs no network."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -8,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 import pscmia.report._plots as plots
 from pscmia._arrays import Array
 from pscmia.attacks import ATTACKS, Localisation
+from pscmia.evaluation import failed
 from pscmia.report._report import Report
 
 TEMPLATES = Environment(
@@ -25,17 +26,19 @@ TEMPLATES.filters["count"] = "{:,.0f}".format
 class Curves(NamedTuple):
     """What the plots need beyond `Report`: the evaluated records' scores, and the KL curve.
 
-    That begins at the sample `start` of a typical trace.
+    That begins at the sample `start` of a typical trace. `pictures` are the exposed records'
+    inputs, if the user asked for them.
     """
 
     scores: Mapping[str, Array]
     member: Array
     localisation: Localisation
     start: int
+    pictures: Sequence[Array]
 
 
 def render_html(report: Report, curves: Curves) -> str:
-    """Return the page. It holds no record of the data set."""
+    """Return the page. It holds no record of the data set but `curves.pictures`."""
     with plots.plot_style():
         figures = {
             "localisation": plots.localisation_plot(report, curves.localisation, curves.start)
@@ -50,6 +53,8 @@ def render_html(report: Report, curves: Curves) -> str:
     return TEMPLATES.get_template("report.html").render(
         report=report,
         images=images,
+        thumbnails=[plots.data_url(plots.thumbnail(record)) for record in curves.pictures],
+        failed=failed,
         sees={name: ATTACKS[name].sees.value for name in report.attacks},
         settings=list(_flat(report.settings)),
     )
@@ -59,5 +64,5 @@ def _flat(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
     for name, value in settings.items():
         if isinstance(value, dict):
             yield from _flat(value, f"{prefix}{name}.")
-        else:
+        elif value is not None:
             yield prefix + name, ", ".join(map(str, value if isinstance(value, list) else [value]))

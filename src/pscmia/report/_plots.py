@@ -3,7 +3,7 @@
 import base64
 import io
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 import matplotlib.style
@@ -11,6 +11,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
+from PIL import Image
 from sklearn.metrics import roc_curve
 
 from pscmia._arrays import Array
@@ -42,6 +43,14 @@ def png(figure: Figure) -> bytes:
     return image.getvalue()
 
 
+def thumbnail(record: Array) -> bytes:
+    """Return an int8 input as a grey PNG file. What is no image becomes a strip of its values."""
+    rows = record.reshape(len(record) if record.ndim > 1 else 1, -1)
+    image = io.BytesIO()
+    Image.fromarray((rows.astype(np.int16) + 128).astype(np.uint8)).save(image, "png")
+    return image.getvalue()
+
+
 def data_url(image: bytes) -> str:
     """Return a PNG file as the `src` of an `img`."""
     return "data:image/png;base64," + base64.b64encode(image).decode()
@@ -53,10 +62,10 @@ def roc_plot(scores: Mapping[str, Array], member: Array, source: str, *, log: bo
     axes = figure.subplots()
     lowest = min(1 / (~member).sum(), 0.01) if log else 0
     axes.plot([lowest, 1], [lowest, 1], ":", color=_GREY, label="guessing")
-    for name, values in scores.items():
-        false_positive, true_positive, _ = roc_curve(member, values, drop_intermediate=False)
+    for name, colour in _plotted(scores).items():
+        false_positive, true_positive, _ = roc_curve(member, scores[name], drop_intermediate=False)
         width = 2.2 if ATTACKS[name].sees is Evidence.POWER else 1.1
-        axes.plot(false_positive, true_positive, color=_colour(name), linewidth=width, label=name)
+        axes.plot(false_positive, true_positive, color=colour, linewidth=width, label=name)
     if log:
         axes.set(xscale="log", yscale="log")
     for axis in (axes.xaxis, axes.yaxis):
@@ -118,11 +127,13 @@ def per_class_plot(report: Report) -> Figure:
     figure = Figure(figsize=(9.8, 3.2), layout="constrained")
     axes = figure.subplots()
     axes.axhline(0.5, linestyle=":", color=_GREY, label="guessing")
-    for index, (name, metrics) in enumerate(report.attacks.items()):
+    plotted = _plotted(report.attacks)
+    for index, name in enumerate(plotted):
+        metrics = report.attacks[name]
         classes = list(metrics.per_class_auc)
-        shift = 0.5 * ((index + 0.5) / len(report.attacks) - 0.5)
+        shift = 0.5 * ((index + 0.5) / len(plotted) - 0.5)
         values = list(metrics.per_class_auc.values())
-        axes.plot(np.arange(len(classes)) + shift, values, "o", color=_colour(name), label=name)
+        axes.plot(np.arange(len(classes)) + shift, values, "o", color=plotted[name], label=name)
     step = -(-len(classes) // _MOST_NAMED_CLASSES)
     names = [
         c if len(c) <= _LONGEST_NAME else c[: _LONGEST_NAME - 1] + "…" for c in classes[::step]
@@ -134,5 +145,6 @@ def per_class_plot(report: Report) -> Figure:
     return figure
 
 
-def _colour(attack: str) -> str:
-    return COLOURS[list(ATTACKS).index(attack) % len(COLOURS)]
+def _plotted(attacks: Iterable[str]) -> dict[str, str]:
+    """Return a colour for each attack that is drawn. The tables have the rest."""
+    return dict(zip(attacks, COLOURS[:-1], strict=False))

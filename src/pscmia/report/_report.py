@@ -2,9 +2,9 @@
 
 from typing import Any, Literal, final
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, computed_field
 
-from pscmia.evaluation import Metrics, Verdict
+from pscmia.evaluation import Epsilon, Interval, Metrics, Verdict, share_interval
 
 
 class _Part(BaseModel):
@@ -40,6 +40,16 @@ class TargetFigures(_Part):
     flash_bytes: int
     ram_bytes: int
 
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def train_accuracy_ci(self) -> Interval:
+        return share_interval(self.train_accuracy, self.members)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def test_accuracy_ci(self) -> Interval:
+        return share_interval(self.test_accuracy, self.members)
+
 
 @final
 class LayerSpan(_Part):
@@ -61,6 +71,24 @@ class LocalizationFigures(_Part):
     layers: tuple[LayerSpan, ...]
 
 
+@final
+class Share(_Part):
+    """`calibrated`'s TPR at 1% FPR over `calibrated_logits`', and its 95% interval."""
+
+    value: float
+    ci: Interval
+
+
+@final
+class Exposure(_Part):
+    """A member. `false_alarms` non-members have as high a `score` from the deciding attack."""
+
+    record: int | str
+    label: str
+    score: float
+    false_alarms: int
+
+
 class Report(_Part):
     """`evaluated` counts the target's records behind the figures; half of them are members.
 
@@ -80,5 +108,8 @@ class Report(_Part):
     localization: LocalizationFigures
     evaluated: int
     attacks: dict[str, Metrics]
-    controls: dict[str, Metrics] = {}
+    controls: dict[str, Metrics]
+    share_of_ceiling: Share | None
+    epsilon: Epsilon | None
+    exposed: tuple[Exposure, ...]
     settings: dict[str, Any]

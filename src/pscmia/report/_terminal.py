@@ -4,11 +4,12 @@ from pathlib import Path
 
 from rich import box
 from rich.console import Group
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
 from pscmia.attacks import ATTACKS
-from pscmia.evaluation import Verdict
+from pscmia.evaluation import Verdict, failed
 from pscmia.report._report import Report
 
 _COLOURS = {Verdict.LEAKS: "red", Verdict.NOT_DETECTED: "blue", Verdict.INCONCLUSIVE: "yellow"}
@@ -22,10 +23,25 @@ def summary(report: Report, page: Path) -> Group:
         f" ({report.traces.source} traces, {report.traces.chip or report.traces.file})",
         f"\n{report.reason}",
     )
-    table = Table("Attack", "Sees", "AUC", "95% interval", "TPR at 1% FPR", box=box.SIMPLE_HEAD)
+    table = Table(
+        "Attack",
+        "Sees",
+        "AUC",
+        "95% interval",
+        "TPR at 1% FPR",
+        box=box.SIMPLE_HEAD,
+        pad_edge=False,
+        show_edge=False,
+    )
     for name, each in report.attacks.items():
         interval = "{:.3f} to {:.3f}".format(*each.auc_ci)
         sees = ATTACKS[name].sees.value
         table.add_row(name, sees, f"{each.auc:.3f}", interval, f"{each.tpr_at_1pct_fpr:.1%}")
+    for name, each in report.controls.items():
+        interval = "{:.3f} to {:.3f}".format(*each.auc_ci)
+        outcome = f"control, {'FAILED' if failed(each) else 'passed'}"
+        table.add_row(name, outcome, f"{each.auc:.3f}", interval, "", style="dim")
     where = Text(f"Report: {page}", overflow="ignore", no_wrap=True)
-    return Group(verdict, *([table] if report.attacks else []), *map(Text, report.notes), where)
+    return Group(
+        verdict, *([Padding(table, (1, 0), expand=False)] if report.attacks else []), *map(Text, report.notes), where
+    )

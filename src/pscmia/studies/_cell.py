@@ -1,7 +1,9 @@
 """One audit of a study's grid. Its traces are emulated only if a result is not yet in the cache."""
 
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, final
@@ -13,12 +15,13 @@ from pscmia.attacks import ATTACKS, COMPONENTS, PerClass
 from pscmia.boards import BOARDS
 from pscmia.data import TARGET, Source
 from pscmia.emulator import SAMPLES_A_CYCLE
-from pscmia.evaluation import Metrics, balanced_rows, measure
+from pscmia.evaluation import Metrics, Sample, balanced_rows
 from pscmia.pipeline import (
     Cache,
     Observations,
     Plan,
     Recording,
+    References,
     Rows,
     RunFolder,
     Sides,
@@ -71,7 +74,7 @@ def data_name(source: str) -> str:
 def open_cell(plan: Plan, runs: Path, cache: Cache) -> Iterator["Cell"]:
     """Prepare the cell's run folder, and drop its traces afterwards."""
     settings = plan.settings
-    name = f"{settings.arch}-{settings.board}-{plan.key()[:12]}"
+    name = f"{settings.arch}-{settings.board}-{plan.key()[:12]}-{settings.repeats}"
     with open_folder(runs / name, create=True, cache=cache) as folder:
         prepare_folder(folder, plan)
         capture_emulated(folder, models=())
@@ -94,9 +97,8 @@ class Cell:
         self.labels = self.sides(self.rows.label)
         self.member = self.sides(np.concatenate([each.member for each in plan.partitions]))
         self._captured: set[str] = set()
-        recording = Recording.of_run(folder, plan.settings, self.rows.model, self._provide)
-        sides = Sides(self.rows.model != TARGET, self.rows.model == TARGET, self.member[0])
-        self.observed = Observations(folder, plan.settings, self.rows, recording, sides)
+        self._plan, self._references = plan, References(folder, plan.settings)
+        self.observed = self._observe(np.ones(self._shadow_rows, bool))
 
     def sides(self, values: Array) -> tuple[Array, Array]:
         """Split a value a row into the shadows' and the target's."""
@@ -136,10 +138,25 @@ class Cell:
 
         return self.evaluate(self.cached("scores", (classifier, view.key), compute)["scores"])
 
-    def baseline(self, name: str) -> Metrics:
-        """Return the figures of an attack on the outputs."""
-        scores, threshold, _ = self.observed.scores(name)
+    def attack(self, name: str, share: float = 1) -> Metrics:
+        """Return the figures of an attack that profiles the first `share` of the shadows' rows."""
+        observed = self.observed if share == 1 else self._observe(self.first_share(share))
+        scores, threshold, _ = observed.scores(name)
         return self.evaluate(scores, threshold=threshold)
+
+    def first_share(self, share: float) -> Array:
+        """Return which of the shadows' rows come first, in each class and membership alike."""
+        groups, chosen = 2 * self.labels[0] + self.member[0], np.zeros(self._shadow_rows, bool)
+        for rows in (np.flatnonzero(groups == group) for group in np.unique(groups)):
+            chosen[rows[: math.ceil(share * len(rows))]] = True
+        return chosen
+
+    def single_captures(self) -> AbstractContextManager["Cell"]:
+        """Return the cell of the same models, with one capture a record."""
+        if self.settings.repeats == 1:
+            return nullcontext(self)
+        plan = replace(self._plan, settings=self.settings.model_copy(update={"repeats": 1}))
+        return open_cell(plan, self.folder.path.parent, self.folder.cache)
 
     def evaluate(
         self,
@@ -151,7 +168,8 @@ class Cell:
         """Return the figures of scores for the target's rows, or for a balanced part of `among`."""
         labels, member = self.labels[1], self.member[1]
         rows = balanced_rows(labels, np.where(among, member, -1), seed=self.seed)
-        return measure(scores[rows], threshold, member[rows], labels[rows], self.classes, self.seed)
+        sample = Sample(member[rows], labels[rows], self.classes, self.seed)
+        return sample.measure(scores[rows], threshold)
 
     @cached_property
     def predicted(self) -> tuple[Array, Array]:
@@ -169,6 +187,15 @@ class Cell:
         elf = self.folder.read(firmware_file(self.rows.model[0]))
         _, cycles = inference_profile(self.board, elf, self.rows.inputs[:_PROFILED_RECORDS])
         return np.asarray(cycles[:, ::-1].cumsum(axis=1).max(axis=0)[::-1])
+
+    def _observe(self, profiled: Array) -> Observations:
+        """Shadows with none of the `profiled` rows are not captured."""
+        chosen = np.concatenate([profiled, np.zeros(len(self.labels[1]), bool)])
+        kept = np.isin(self.rows.model, [*set(self.rows.model[chosen]), TARGET])
+        rows, folder, settings = self.rows.take(kept), self.folder, self.settings
+        recording = Recording.of_run(folder, settings, rows.model, self._provide)
+        sides = Sides(chosen[kept], rows.model == TARGET, self.member[0][profiled])
+        return Observations(folder, settings, rows, recording, sides, self._references)
 
     def _provide(self, models: Collection[str]) -> None:
         if lacking := [model for model in models if model not in self._captured]:

@@ -17,7 +17,7 @@ _ANY_BOARD = "any"
 
 @final
 class Main(Study):
-    """Runs the attacks of the settings, which by default are all of them."""
+    """Runs the attacks of the settings, which by default are the paper's."""
 
     title = "Every attack on every model"
     method = (
@@ -70,12 +70,12 @@ class Main(Study):
         )
         for name in cell.settings.attack:
             is_power = ATTACKS[name].sees is Evidence.POWER
-            metrics = cell.power_attack() if is_power else cell.baseline(name)
+            metrics = cell.power_attack() if name == "pscmia" else cell.attack(name)
             key = data, arch, board if is_power else _ANY_BOARD, name
             for table, its_arch, attacks in self._attack_tables:
                 if its_arch == arch and name in attacks:
                     table.add(key, cell.seed, estimates(metrics))
-            if is_power:
+            if name == "pscmia":
                 self._per_class.add(cell.key, cell.seed, class_estimates(metrics))
                 for each in CLASSIFIERS:
                     self._classifiers.add(

@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import TypeAlias, final
 
 from pscmia._errors import InputError, unknown_name
-from pscmia.attacks import ATTACKS
+from pscmia.attacks import PAPER_ATTACKS
 from pscmia.boards import BOARDS
 from pscmia.pipeline import Plan, RunFolder, Settings, load_inputs, open_folder, resolve_settings
 from pscmia.sources import EmulatedScope
+from pscmia.studies._budget import Budget
 from pscmia.studies._cell import Cell, data_name, open_cell
 from pscmia.studies._correct_only import CorrectOnly
 from pscmia.studies._main import Main
@@ -24,6 +25,7 @@ from pscmia.studies._noise import Noise
 from pscmia.studies._page import INDEX, own_files, write_index, write_page
 from pscmia.studies._probes import Probes
 from pscmia.studies._regions import Regions
+from pscmia.studies._strength import Strength
 from pscmia.studies._study import Grid, Study
 from pscmia.studies._table import Table
 from pscmia.studies._train_size import TrainSize
@@ -40,6 +42,8 @@ STUDIES: dict[str, type[Study]] = {
     "transfer": Transfer,
     "no-argmax": NoArgmax,
     "noise": Noise,
+    "strength": Strength,
+    "budget": Budget,
 }
 _ALL = "all"
 
@@ -66,7 +70,7 @@ def study(
     out: _Path | None = None,
     **settings: object,
 ) -> StudyResult:
-    """Run one of the paper's studies, or `all`, into the folder `out`.
+    """Run one study, or `all`, into the folder `out`.
 
     `data`, `arch`, `board`, `train_size` and `seed` take one value or many, in place of the paper's
     grid. `config` and other keywords are an audit's settings, and hold for every cell.
@@ -75,7 +79,7 @@ def study(
         raise InputError(unknown_name("study", name, (*STUDIES, _ALL)))
     base = resolve_settings(config, settings | {"out": out})
     if "attack" not in base.model_fields_set:
-        base = base.model_copy(update={"attack": tuple(ATTACKS)})
+        base = base.model_copy(update={"attack": PAPER_ATTACKS})
     given = {"data": data, "arch": arch, "board": board, "train_size": train_size, "seed": seed}
     axes = {axis: _values(base, axis, values) for axis, values in given.items()}
     studies = {key: kind() for key, kind in STUDIES.items() if name in (key, _ALL)}
@@ -137,12 +141,14 @@ def _state_disk_need(path: Path, plans: Sequence[Plan]) -> None:
     for plan in plans:
         rows, settings = sum(len(each.records) for each in plan.partitions), plan.settings
         samples = EmulatedScope(BOARDS[settings.board], repeats=1, profiling=False).samples
-        passing = max(passing, 2 * rows * samples)
+        # Two bytes a sample; a study of budgets holds single captures too.
+        passing = max(passing, 4 * rows * samples)
         # Inputs; up to ten sets of 50 features, with their basis; the references and their answers.
         kept += rows * plan.inputs[0].size + 10 * 50 * 4 * (rows + samples)
+        weights = sum(layer.weights.size for layer in plan.graph.weighted)
+        kept += (settings.references or 16) * (weights + 8 * rows * len(plan.classes))
         if "label_only" in settings.attack:
-            weights = sum(layer.weights.size for layer in plan.graph.weighted)
-            kept += settings.references * (weights + 30 * len(plan.partitions[-1].records))
+            kept += (settings.references or 256) * (weights + 30 * len(plan.partitions[-1].records))
     existing = next(each for each in (path, *path.absolute().parents) if each.exists())
     free = shutil.disk_usage(existing).free
     need = (

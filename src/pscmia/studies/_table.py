@@ -7,9 +7,7 @@ from functools import cache
 from importlib.resources import files
 from typing import NamedTuple, TypeAlias, final
 
-from scipy.stats import binomtest
-
-from pscmia.evaluation import Metrics
+from pscmia.evaluation import Metrics, share_interval
 from pscmia.report import csv_bytes
 
 NOT_MEASURED = "not measured"
@@ -36,17 +34,13 @@ class Row(NamedTuple):
 
 def share(fraction: float, count: int) -> Estimate:
     """Return a share of `count` records, with Wilson's interval."""
-    interval = binomtest(round(fraction * count), count).proportion_ci(method="wilson")
-    return Estimate(float(fraction), float(interval.low), float(interval.high))
+    return Estimate(float(fraction), *share_interval(fraction, count))
 
 
 def estimates(metrics: Metrics) -> dict[str, Estimate]:
     """Return an attack's figures under their names in the tables."""
-    return {
-        "auc": Estimate(metrics.auc, *metrics.auc_ci),
-        "tpr_at_1pct_fpr": Estimate(metrics.tpr_at_1pct_fpr, *metrics.tpr_at_1pct_fpr_ci),
-        **{name: Estimate(getattr(metrics, name)) for name in ("fpr", "recall", "accuracy")},
-    }
+    names = "auc", "tpr_at_1pct_fpr", "fpr", "recall", "accuracy"
+    return {n: Estimate(getattr(metrics, n), *getattr(metrics, f"{n}_ci")) for n in names}
 
 
 def class_estimates(metrics: Metrics) -> dict[str, Estimate]:

@@ -37,7 +37,7 @@ class TrainSize(Study):
 
     def measure(self, cell: Cell) -> None:
         target = cell.folder.prepared.target
-        attacks = {"pscmia": cell.power_attack(), "shadow": cell.baseline("shadow")}
+        attacks = {"pscmia": cell.power_attack(), "shadow": cell.attack("shadow")}
         figures = {
             "train_accuracy": share(target.train_accuracy, target.members),
             "test_accuracy": share(target.test_accuracy, target.members),

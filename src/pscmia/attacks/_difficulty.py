@@ -1,0 +1,67 @@
+"""How hard a record is for reference models that never trained on it."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from pscmia._arrays import Array
+from pscmia._parallel import parallel_map
+from pscmia.attacks._attack import Candidates, Means
+
+REFERENCES = 16
+
+
+class Opinions(NamedTuple):
+    """`logits` (references, n, classes), and whether each reference counts for each record."""
+
+    logits: Array
+    unseen: Array
+
+    def own_margins(self, labels: Array) -> Array:
+        """Return the margins (references, n) of the true classes."""
+        return np.array([margins(each)[np.arange(len(labels)), labels] for each in self.logits])
+
+
+def centred(logits: Array) -> Array:
+    """Take out what all classes share, which no softmax sees."""
+    return np.asarray(logits - logits.mean(axis=-1, keepdims=True), np.float32)
+
+
+def margins(logits: Array) -> Array:
+    """Return phi = log p - log(1 - p) for each class, without rounding p to 1."""
+    ranked = np.partition(logits.astype(np.float64), -2, axis=-1)
+    below = np.exp(ranked[..., :-1] - ranked[..., -2:-1]).sum(axis=-1, keepdims=True)
+    best, but_best = ranked[..., -1:], ranked[..., -2:-1] + np.log(below)
+    others = 1 + np.exp(but_best - best) - np.exp(logits - best)
+    but_own = np.where(logits == best, but_best, best + np.log(np.maximum(others, 1)))
+    return np.asarray(logits - but_own, np.float32)
+
+
+def opinions(candidates: Candidates, means: Means) -> Opinions:
+    """Ask the references. A record on which they all trained has no better judges than them."""
+    assert candidates.inputs is not None
+    references, inputs = means.references(REFERENCES), candidates.inputs
+    logits = np.array(list(parallel_map(lambda each: each.logits(inputs), references)))
+    unseen = np.array([~np.isin(candidates.records, each.records) for each in references])
+    return Opinions(logits, unseen | ~unseen.any(axis=0))
+
+
+def difficulty(candidates: Candidates, means: Means) -> Array:
+    """Return (n, classes, 6), over the references that never saw the record.
+
+    These are the mean and the spread of each logit, the same of its margin, the logarithm of its
+    mean probability, and how often it wins.
+    """
+    logits, unseen = opinions(candidates, means)
+
+    def sums(each: tuple[Array, Array]) -> Array:
+        own, margin = centred(each[0]), margins(each[0])
+        values = own, own**2, margin, margin**2, expit(margin), own == own.max(axis=1)[:, None]
+        return np.asarray(np.stack(values, axis=-1) * each[1][:, None, None])
+
+    total = sum(parallel_map(sums, zip(logits, unseen, strict=True)))
+    mean = np.asarray(total / unseen.sum(axis=0)[:, None, None], np.float32)
+    mean[..., 1:4:2] = np.sqrt(np.maximum(mean[..., 1:4:2] - mean[..., 0:3:2] ** 2, 0))
+    mean[..., 4] = np.log(mean[..., 4] + 1e-9)
+    return mean

@@ -1,0 +1,71 @@
+"""Recover a model's logits from its power traces, having seen the shadows' logits beside theirs."""
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from pscmia._arrays import Array
+from pscmia._seeds import generator
+from pscmia.attacks._attack import Candidates, Extracted, Means
+from pscmia.attacks._difficulty import centred, difficulty, margins
+from pscmia.attacks._turns import WholeTrace, fit_turns
+
+# The network learns from at most so many turns, which bounds its memory.
+_MOST_TURNS = 160_000
+
+
+def exact(logits: Array) -> Array:
+    """Return what a perfect `recover_logits` would give."""
+    logits, no_error = centred(logits), np.zeros_like(logits)
+    wins = np.arange(logits.shape[1]) == logits.argmax(axis=1)[:, None]
+    return np.stack([logits, margins(logits), no_error, no_error, wins], axis=-1, dtype=np.float32)
+
+
+def recover_logits(profiling: Candidates, target: Candidates, means: Means) -> Extracted:
+    """Return for each record and class: the logit, its margin, their log errors, its chance to win.
+
+    It sees the logits of the profiling records alone, and neither a label nor a membership.
+    """
+    from pscmia.attacks._network import fit_reader
+
+    assert profiling.traces is not None
+    assert profiling.logits is not None
+    truth, seed = exact(profiling.logits)[..., :2], means.seed
+    size, classes = truth[..., 0].std() or np.float32(1), truth.shape[1]
+    place = np.arange(classes)
+    order = np.stack([place == 0, place == classes - 1, 2 * place / classes - 1], axis=-1)
+    # What the references say of an input is a first guess, which the trace then corrects.
+    priors = [difficulty(each, means)[..., :2] / size for each in (profiling, target)]
+
+    def features(block: Array, rng: np.random.Generator | None = None) -> Array:
+        seen = turns(block, rng)
+        # Filled up to a few widths, since each width is compiled anew.
+        filled = np.zeros((*seen.shape[:2], -(-(seen.shape[2] + 3) // 32) * 32), np.float32)
+        filled[..., : seen.shape[2]], filled[..., -3:] = seen, order
+        return filled
+
+    def read_all(candidates: Candidates, prior: Array) -> Array:
+        assert candidates.traces is not None
+        blocks = candidates.traces.map(
+            lambda b, rows: read(features(b), prior[rows]), "Reading logits"
+        )
+        return np.asarray(np.concatenate(list(blocks)) * np.array([size, size, 1, 1, 1], "f4"))
+
+    with threadpool_limits(1):
+        turns = fit_turns(profiling.traces, profiling.logits, seed)
+        chosen = generator(seed, "reader's records").permutation(len(truth)) < _MOST_TURNS / classes
+        blocks = profiling.traces.take(chosen).map(
+            lambda block, rows: features(block, generator(seed, "boards", rows.start)),
+            "Cutting turns",
+        )
+        read = fit_reader(
+            np.concatenate(list(blocks)), priors[0][chosen], truth[chosen] / size, seed
+        )
+        remark = (
+            "No loop over the classes was found in the traces, so the calibrated attacks read the "
+            "logits from the whole window, which is weaker."
+        )
+        return Extracted(
+            read_all(profiling, priors[0]),
+            read_all(target, priors[1]),
+            remark if isinstance(turns, WholeTrace) else "",
+        )

@@ -1,0 +1,89 @@
+"""Run attacks and controls on a case, and measure them."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import final
+
+import numpy as np
+
+from pscmia._arrays import Array
+from pscmia._seeds import generator
+from pscmia.evaluation import Metrics, Sample, balanced_rows, input_only_scores
+from pscmia.pipeline._case import Case
+from pscmia.pipeline._folder import RunFolder
+from pscmia.pipeline._observations import Observations, Scores
+from pscmia.pipeline._references import References
+from pscmia.pipeline._settings import Settings
+
+
+@final
+class Trial:
+    """`evaluated` has a row for each record that counts: as many members as not, in each class."""
+
+    def __init__(
+        self, folder: RunFolder, settings: Settings, case: Case, references: References
+    ) -> None:
+        self._folder, self._settings, self._case = folder, settings, case
+        self._references, (rows, classes, membership, _) = references, case.records
+        self.observed, *self._folds = (
+            Observations(folder, settings, rows, case.recording, sides, references)
+            for sides in (case.sides, *case.folds)
+        )
+        # A record that was captured several times counts once.
+        scored = np.flatnonzero(case.scored)
+        _, first, self._record_of = np.unique(rows.record[scored], True, True)
+        self.distinct = scored[np.sort(first)]
+        chosen = balanced_rows(rows.label[self.distinct], membership[self.distinct], seed=case.seed)
+        self.evaluated, self._places = self.distinct[chosen], np.argsort(first)[chosen]
+        member, labels = membership[self.evaluated] == 1, rows.label[self.evaluated]
+        self.sample = Sample(member, labels, classes, case.seed, bool(self._folds))
+
+    def scores(self, name: str) -> Scores:
+        """Return an attack's scores for the scored rows. Each fold gives those of its own."""
+        rounds, values = self._folds or [self.observed], np.empty(len(self._case.scored))
+        results = [each.scores(name) for each in rounds]
+        for each, result in zip(rounds, results, strict=True):
+            values[each.sides.scored] = result.values
+        threshold = float(np.median([result.threshold for result in results]))
+        return Scores(values[self._case.scored], threshold, results[0].remark)
+
+    def by_record(self, scores: Scores) -> Array:
+        """Return the evaluated records' mean scores."""
+        sums = np.bincount(self._record_of, scores.values)
+        return np.asarray(sums / np.bincount(self._record_of))[self._places]
+
+    def measure(self, scores: Scores) -> Metrics:
+        """Return the figures of the evaluated records."""
+        return self.sample.measure(self.by_record(scores), scores.threshold)
+
+    @cached_property
+    def controls(self) -> dict[str, Metrics]:
+        """The figures of the controls that this case allows. Neither should be above chance."""
+        if not len(self.evaluated):
+            return {}
+        with_inputs = {"input_only": self._input_only()} if self._folder.manifest.prepared else {}
+        return with_inputs | {"shuffled": self._shuffled()}
+
+    def _input_only(self) -> Metrics:
+        rows, (member, labels, _, seed, _) = self._case.records.rows, self.sample
+        scored = np.cumsum(self._case.scored)[self.evaluated] - 1
+        inputs, difficulty = rows.inputs[self.evaluated], self.observed.difficulty()[scored]
+        scores = input_only_scores(inputs, labels, difficulty, member, seed=seed)
+        return self.sample._replace(cross_validated=True).measure(scores, 0)
+
+    def _shuffled(self) -> Metrics:
+        """Run the first attack again on a made-up membership, which nothing can predict."""
+        records, rng = self._case.records, generator(self._case.seed, "shuffled")
+        rows, membership = records.rows, records.membership.copy()
+        model = np.unique(rows.model, return_inverse=True)[1]
+        keys = np.stack([model, rows.label, np.unique(rows.record, return_inverse=True)[1]], axis=1)
+        usable = np.flatnonzero(self._case.scored | self._case.sides.profiling)
+        keys, first, record_of = np.unique(keys[usable], True, True, axis=0)
+        # Records change places within their model and class.
+        places = np.lexsort((rng.random(len(keys)), keys[:, 1], keys[:, 0]))
+        membership[usable] = membership[usable][first[places]][record_of.ravel()]
+        case = replace(self._case, records=records._replace(membership=membership))
+        # The forests would take as long again, and the check is not of them.
+        settings = self._settings.model_copy(update={"classifier": "logistic"})
+        trial = Trial(self._folder, settings, case, self._references)
+        return trial.measure(trial.scores(settings.attack[0]))
