@@ -21,6 +21,7 @@ RUN_PACKET = bytes([2, ord("x"), 1, 2, 0x5D, 0])
 SMALL = {
     "hidden": [24],
     "shadows": 2,
+    "references": 4,
     "training": {"epochs": 150, "learning_rate": 0.01},
 }
 

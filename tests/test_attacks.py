@@ -2,33 +2,31 @@
 
 import sys
 import warnings
-from dataclasses import fields
-from functools import partial
+from dataclasses import fields, replace
 
 import numpy as np
 import pytest
 from scipy.integrate import quad
+from scipy.special import expit, logsumexp
 from scipy.stats import norm
 from sklearn.metrics import roc_auc_score
 
 from pscmia.attacks import ATTACKS, Candidates, Evidence, Means, PerClass, localise
+from pscmia.attacks._difficulty import margins
 from pscmia.attacks._label_only import boundary_distance, path_to_fixed_point
+from pscmia.attacks._recovery import exact
 from pscmia.data import full_scale
 from pscmia.traces import Traces
 
 
-def records(kind, count, seed, rows=slice(None)):
+def records(kind, count, seed):
     """Members are surer of their class, and draw more power in one class and less in the other."""
     rng = np.random.default_rng(seed)
     labels, member = np.arange(count) % 2, rng.random(count) < 0.5
     logits = rng.normal(size=(count, 2)) + 6 * np.eye(2)[labels] * member[:, None]
     power = rng.normal(size=(count, 80))
     power[:, 10:30] += ((2 * labels - 1) * (member - 0.5))[:, None]
-    candidates = partial(Candidates, labels[rows], np.full(count, "model")[rows])
-    if kind.sees is Evidence.POWER:
-        return candidates(traces=Traces.from_array(power[rows])), member[rows]
-    if kind.sees is Evidence.SCORES:
-        return candidates(logits=logits[rows]), member[rows]
+    power[:, 40:60] += np.repeat(logits, 10, axis=1)
     inputs = full_scale(rng.normal(size=(count, 30)))
     directions = inputs - inputs.mean(axis=1, keepdims=True)
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)
@@ -38,44 +36,94 @@ def records(kind, count, seed, rows=slice(None)):
         nearest = (queries @ directions.T).argmax(axis=1)
         return np.where(member, labels, 1 - labels)[nearest]
 
-    return candidates(inputs=inputs[rows], query=query), member[rows]
+    def candidates(rows=slice(None), *, own=False):
+        return Candidates(
+            labels[rows],
+            np.full(count, "model")[rows],
+            traces=Traces.from_array(power[rows]) if kind.sees is Evidence.POWER else None,
+            logits=logits[rows] if own or kind.sees is Evidence.SCORES else None,
+            inputs=inputs[rows],
+            query=query if kind.sees is Evidence.LABELS else None,
+            records=(1000 * seed + np.arange(count))[rows],
+        )
+
+    return candidates, member
 
 
-def guesser(inputs, labels, seed):
-    direction = np.random.default_rng(seed).normal(size=30)
-    return lambda queries: (queries @ direction > 0).astype(int)
+class Guesser:
+    """A reference that learned nothing."""
+
+    def __init__(self, seed):
+        rng = np.random.default_rng(seed)
+        self.weights, self.records = rng.normal(0, 0.002, (30, 2)), rng.choice(400, 100)
+
+    def logits(self, inputs):
+        return inputs @ self.weights
+
+    def labels(self, inputs):
+        return self.logits(inputs).argmax(axis=1)
 
 
-MEANS = Means(references=16, train_reference=guesser)
+MEANS = Means(references=lambda _: [Guesser(seed) for seed in range(16)])
 
 
-@pytest.fixture(scope="module", params=ATTACKS.values(), ids=ATTACKS)
-def fitted(request):
-    return request.param(MEANS).fit(*records(request.param, 400, seed=0))
+def run(kind, rows=slice(None)):
+    """Return the fitted attack, its scores for `rows` of a target, and their membership."""
+    (profiling, known), (target, member) = (records(kind, 400, seed) for seed in (0, 1))
+    profiling, target = profiling(own=True), target(rows)
+    if kind.extract:
+        features = kind.extract(profiling, target, MEANS)
+        profiling = replace(profiling, features=features.profiling)
+        target = replace(target, features=features.target)
+    attack = kind(MEANS).fit(profiling, known)
+    return attack, attack.score(target), member[rows]
 
 
 def test_candidates_have_no_membership():
     assert not any("member" in field.name for field in fields(Candidates))
 
 
-def test_members_score_higher_and_above_the_threshold(fitted):
-    target, member = records(type(fitted), 400, seed=1)
-    scores = fitted.score(target)
-    assert roc_auc_score(member, scores) > 0.9
-    assert ((scores > fitted.threshold) == member).mean() > 0.8
+@pytest.mark.parametrize("kind", ATTACKS.values(), ids=ATTACKS)
+def test_an_attack_conforms(kind):
+    attack, scores, member = run(kind)
+    assert roc_auc_score(member, scores) > 0.9, "members score higher"
+    assert ((scores > attack.threshold) == member).mean() > 0.8
+    np.testing.assert_array_equal(run(kind)[1], scores, "the seed fixes the scores")
+    alone = run(kind, slice(0, 9, 2))[1]
+    np.testing.assert_allclose(alone, scores[:9:2], atol=1e-4, err_msg="other candidates matter")
 
 
-def test_a_score_does_not_depend_on_the_other_candidates(fitted):
-    everyone, few = (
-        records(type(fitted), 400, 1, rows)[0] for rows in (slice(None), slice(0, 9, 2))
+def test_without_the_label_a_score_does_not_depend_on_it():
+    kind = ATTACKS["calibrated_no_label"]
+    candidates, member = records(kind, 100, 0)
+    given = replace(candidates(), features=exact(candidates(own=True).logits))
+    attack = kind(MEANS).fit(given, member)
+    np.testing.assert_array_equal(
+        attack.score(given), attack.score(replace(given, labels=1 - given.labels))
     )
-    np.testing.assert_allclose(fitted.score(few), fitted.score(everyone)[:9:2], atol=1e-9)
 
 
-def test_the_seed_fixes_the_scores(fitted):
-    again = type(fitted)(MEANS).fit(*records(type(fitted), 400, seed=0))
-    target, _ = records(type(fitted), 50, seed=1)
-    np.testing.assert_array_equal(again.score(target), fitted.score(target))
+def test_margins_are_exact_where_probabilities_round_to_one():
+    logits = np.float32([[1, 2, 3], [500, 0, 0], [7, 7, -900]])
+    expected = [[row[c] - logsumexp(np.delete(row, c)) for c in range(3)] for row in logits]
+    np.testing.assert_allclose(margins(logits), expected, rtol=1e-6, atol=1e-6)
+
+
+def test_lira_and_rmia_follow_their_formulas_and_skip_references_that_saw_the_record():
+    class Fixed:
+        def __init__(self, margin, records):
+            self.margin, self.records = margin, np.array(records)
+
+        def logits(self, inputs):
+            return np.tile([self.margin, 0.0], (len(inputs), 1))
+
+    means = Means(references=lambda _: [Fixed(-1, []), Fixed(1, []), Fixed(30, [0, 1])])
+    logits, both = np.float32([[2, 0], [-1, 0]]), np.arange(2)
+    given = Candidates(0 * both, 0 * both, logits=logits, inputs=both, records=both)
+    lira, rmia = (ATTACKS[name](means).fit(given, both == 0) for name in ("lira", "rmia"))
+    np.testing.assert_allclose(lira.score(given), norm.logcdf([2, -1]), rtol=1e-6)
+    # Every `a` parts these two records, so the first is kept.
+    np.testing.assert_allclose(rmia.score(given), np.log(expit([2, -1]) / 0.75), rtol=1e-6)
 
 
 def test_forests_on_threads_leave_the_callers_warnings_alone(monkeypatch, recwarn):

@@ -1,15 +1,21 @@
 """Whole audits through the Python API: the contract's files, and what attacks may not know."""
 
+import base64
+import io
 import json
 import re
 
 import numpy as np
 import pytest
 from helpers import SMALL, read_csv, real_data, save_noise, write_csv
+from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 import pscmia
 from pscmia.attacks import DEFAULT_ATTACKS
+from pscmia.evaluation import failed
+from pscmia.pipeline import References, RunFolder
+from pscmia.pipeline._trial import Trial
 
 
 def edit_membership(run, change, *, target):
@@ -40,7 +46,11 @@ def test_the_files_follow_the_contract(small_result, small_data):
     assert all(row["label"] == labels[int(row["record"])] for row in records)
     target = [(r["record"], r["label"], r["member"]) for r in records if r["model"] == "target"]
     assert [(r["record"], r["label"], r["member"]) for r in scores] == target
-    assert (report["format"], report["verdict"], report["controls"]) == (1, "leaks", {})
+    assert (report["format"], report["verdict"], list(report["controls"])) == (
+        1,
+        "leaks",
+        ["input_only", "shuffled"],
+    )
     assert report["traces"]["source"] == "emulated"
     assert report["target"]["train_accuracy"] > 0.95 > 0.6 > report["target"]["test_accuracy"]
     assert report["target"]["cycles"] > 40 * 24 * 5
@@ -105,9 +115,66 @@ def test_the_classifier_is_chosen_on_the_shadows_alone(run, monkeypatch):
 
 
 def test_label_only_finds_the_members_of_a_model_that_memorises(small_data, run):
-    result = pscmia.audit(data=small_data, out=run, attack="label_only", references=8, **SMALL)
+    result = pscmia.audit(
+        data=small_data, out=run, attack="label_only", **SMALL | {"references": 8}
+    )
     assert result.attacks["label_only"].auc > 0.7
     assert len(list((run / "cache").glob("reference-*"))) == 8
+
+
+def test_no_reference_trains_on_a_record_of_the_target(run, small_result):
+    folder = RunFolder(run)
+    for reference in References(folder, folder.manifest.settings)(16):
+        assert len(set(reference.records)) == small_result.target.members
+        assert not set(reference.records) & set(small_result.records)
+
+
+def test_a_list_that_leaves_out_the_hardest_records_fails_input_only(tmp_path):
+    """The target trained on neither group, and the attacks alone would say that it leaks."""
+    settings = {"shadows": 1, "train_size": 1000, "attack": "loss", "training": {"epochs": 8}}
+    result = pscmia.audit(out=tmp_path, references=4, **settings)
+    assert not any(map(failed, result.controls.values()))
+    rows, loss = read_csv(tmp_path / "records.csv"), result.scores["loss"]
+    outside = np.array([row["member"] == "0" for row in rows if row["model"] == "target"])
+    draw = np.random.default_rng(0).random(2000) * (loss > np.quantile(loss[outside], 0.15))
+    listed = np.where(outside, (draw > np.median(draw[outside])).astype(int).astype(str), "")
+    edit_membership(tmp_path, lambda _: listed, target=True)
+    flawed = pscmia.analyze(tmp_path)
+    assert flawed.attacks["loss"].p_value < 0.001
+    assert (flawed.verdict, flawed.exposed, flawed.epsilon) == ("inconclusive", (), None)
+    assert "input_only control is above chance" in flawed.reason
+
+
+def test_the_shuffled_control_catches_a_pipeline_that_sees_the_answer(run, monkeypatch):
+    honest = Trial.scores
+
+    def leaky(trial, name):
+        scores, case = honest(trial, name), trial._case
+        return scores._replace(values=scores.values + 9 * case.records.membership[case.scored])
+
+    monkeypatch.setattr(Trial, "scores", leaky)
+    result = pscmia.analyze(run, attack="pscmia")
+    assert result.verdict == "inconclusive"
+    assert "shuffled control" in result.reason
+
+
+def test_the_surest_members_are_listed_and_shown_only_on_request(run, small_result):
+    rows, name = read_csv(run / "scores.csv"), small_result.deciding_attack
+    rows.sort(key=lambda row: -float(row[name]))
+    members = [row for row in rows if row["member"] == "1"][:20]
+    assert [(str(e.record), e.label) for e in small_result.exposed] == [
+        (row["record"], row["label"]) for row in members
+    ]
+    last = small_result.exposed[-1]
+    assert last.false_alarms == sum(
+        r["member"] == "0" and float(r[name]) >= last.score for r in rows
+    )
+    assert 'class="thumbnail"' not in small_result.html
+    page = pscmia.analyze(run, thumbnails=True).html
+    pictures = re.findall(r'class="thumbnail" src="data:image/png;base64,(.*?)"', page)
+    shown = np.asarray(Image.open(io.BytesIO(base64.b64decode(pictures[-1]))), int) - 128
+    stored = np.load(run / "inputs.npz")
+    np.testing.assert_array_equal(shown, stored["inputs"][stored["record"] == last.record])
 
 
 def test_output_attacks_alone_are_inconclusive(run):
@@ -129,7 +196,7 @@ def test_a_model_that_learned_nothing_is_not_detected_and_never_called_safe(tmp_
 def test_the_page_is_whole_by_itself_and_leads_with_the_verdict(small_result, small_data):
     page = (small_result.path / "report.html").read_text()
     first_screen = page[: page.index("<h2>")]
-    low, high = small_result.attacks["pscmia"].auc_ci
+    low, high = small_result.attacks[small_result.deciding_attack].auc_ci
     assert "Verdict: leaks, on emulated traces" in first_screen
     assert f"{low:.1%} to {high:.1%}" in first_screen
     assert re.findall(r'(?:src|href)="(.{14})', page) == ["data:image/png"] * 4
@@ -154,3 +221,11 @@ def test_cifar10_at_the_papers_size_reaches_an_auc_of_072(tmp_path):
     assert (result.traces.profiling, result.traces.target) == (16_000, 4_000)
     assert result.traces.window == 20_000
     assert result.attacks["pscmia"].auc >= 0.72
+    ours, paper, ceiling = (
+        result.attacks[n] for n in ("calibrated", "pscmia", "calibrated_logits")
+    )
+    assert paper.auc_ci[1] < ours.auc < ceiling.auc
+    assert ours.tpr_at_1pct_fpr > 2 * paper.tpr_at_1pct_fpr
+    assert (result.deciding_attack, result.notes) == ("calibrated", ())
+    assert result.share_of_ceiling.value == ours.tpr_at_1pct_fpr / ceiling.tpr_at_1pct_fpr
+    assert result.epsilon.lower_bound > 2

@@ -1,15 +1,15 @@
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import numpy as np
 import pytest
 from scipy.stats import norm
 from sklearn.metrics import roc_auc_score, roc_curve
 
-from pscmia.evaluation import balanced_rows, judge, measure
+from pscmia.evaluation import Sample, balanced_rows, epsilon_bound, failed, input_only_scores, judge
 
 
 def metrics_of(scores, member, threshold=0.5):
-    return measure(scores, threshold, member, np.arange(len(member)) // 2 % 2, "ab", seed=0)
+    return Sample(member, np.arange(len(member)) // 2 % 2, "ab", 0).measure(scores, threshold)
 
 
 @pytest.mark.parametrize("digits", [0, 1, 8])
@@ -20,11 +20,21 @@ def test_metrics_equal_scikit_learns_with_and_without_ties(digits):
     fpr, tpr, _ = roc_curve(member, scores, drop_intermediate=False)
     assert metrics.auc == pytest.approx(roc_auc_score(member, scores))
     assert metrics.tpr_at_1pct_fpr == tpr[fpr <= 0.01][-1]
+    assert metrics.tpr_at_0_1pct_fpr == tpr[fpr <= 0.001][-1]
+    counts = metrics.tpr_at_1pct_fpr_counts
+    assert astuple(counts) == (500 * tpr[fpr <= 0.01][-1], 500, 500 * fpr[fpr <= 0.01][-1], 500)
+    for name in ("fpr", "recall", "accuracy"):
+        variances = {n: (v := getattr(metrics, n)) * (1 - v) / 500 for n in ("fpr", "recall")}
+        width = 2 * 1.96 * np.sqrt(variances.get(name, sum(variances.values()) / 4))
+        assert np.ptp(getattr(metrics, f"{name}_ci")) == pytest.approx(width, rel=0.2)
     assert metrics.fpr == (scores[1::2] > 1).mean()
     assert metrics.recall == (scores[::2] > 1).mean()
     assert metrics.accuracy == pytest.approx((metrics.recall + 1 - metrics.fpr) / 2)
     in_b = np.arange(1000) // 2 % 2 == 1
     assert metrics.per_class_auc["b"] == pytest.approx(roc_auc_score(member[in_b], scores[in_b]))
+    right = (scores > 1) == member
+    assert metrics.per_class_accuracy["b"] == pytest.approx(right[in_b].mean())
+    assert np.ptp(metrics.per_class_auc_ci["b"]) > 1.2 * np.ptp(metrics.auc_ci)
     assert metrics.p_value < 1e-10
     assert metrics_of(-scores, member).p_value > 0.99
 
@@ -63,9 +73,51 @@ def attack(auc, high, p_value):
 )
 def test_the_verdict_follows_its_table(attacks, known, verdict, words):
     power = {f"attack{index}": attack(*figures) for index, figures in enumerate(attacks)}
-    finding = judge(power, membership_known=known)
+    finding = judge(power, {}, membership_known=known)
     assert finding.verdict == verdict
     assert words in finding.reason
+
+
+@pytest.mark.parametrize(("p_value", "verdict"), [(0.004, "inconclusive"), (0.006, "leaks")])
+def test_a_failed_control_overrules_any_attack(p_value, verdict):
+    controls = {"input_only": attack(0.56, 0.6, p_value)}
+    finding = judge({"a": attack(0.9, 0.92, 1e-30)}, controls, membership_known=True)
+    assert finding.verdict == verdict
+    assert ("differ in themselves" in finding.reason) == (verdict == "inconclusive")
+
+
+def test_the_share_of_the_ceiling_is_given_only_where_the_ceiling_finds_members():
+    member, rng = np.arange(4000) % 2 == 0, np.random.default_rng(0)
+    sample, noise = Sample(member, 0 * member, "a", 0), rng.normal(size=4000)
+    share, (low, high) = sample.share_of_tpr(noise + member, noise + 2 * member)
+    assert low < norm.sf(2.326 - 1) / norm.sf(2.326 - 2) < high < 2 * share
+    assert sample.share_of_tpr(noise, noise) is None
+
+
+@pytest.mark.parametrize("epsilon", [0, 1, 3])
+def test_the_bound_is_near_the_epsilon_of_randomised_response_and_rarely_above(epsilon):
+    rng, bounds = np.random.default_rng(epsilon), []
+    for _ in range(100):
+        member = rng.random(2000) < 0.5
+        told = member == (rng.random(2000) < 1 / (1 + np.exp(-epsilon)))
+        bounds.append(epsilon_bound({"a": told + rng.random(2000) / 2}, member).lower_bound)
+    assert (np.array(bounds) > epsilon).sum() <= 5
+    assert np.median(bounds) >= 0.7 * epsilon
+
+
+def input_control(seed, flaw):
+    rng = np.random.default_rng(seed)
+    inputs, labels, ease = rng.normal(size=(600, 40)), np.arange(600) % 3, rng.normal(size=600)
+    draw = flaw(rng.random(600), inputs, ease)
+    member = draw > np.median(draw)
+    scores = input_only_scores(inputs + 3 * inputs[:, :1], labels, ease, member, seed=seed)
+    return failed(Sample(member, labels, "abc", seed, cross_validated=True).measure(scores, 0))
+
+
+def test_input_only_fails_on_a_flawed_list_and_passes_a_fair_one():
+    assert input_control(0, lambda draw, _, ease: draw * (ease > np.quantile(ease, 0.15)))
+    assert input_control(0, lambda draw, inputs, _: draw + 0.2 * inputs[:, 0])
+    assert sum(input_control(seed, lambda draw, *_: draw) for seed in range(40)) <= 1
 
 
 def test_evaluation_takes_equal_numbers_from_each_class():

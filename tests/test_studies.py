@@ -7,7 +7,7 @@ import pytest
 from helpers import STM32F3, paper_cnn, random_inputs, read_csv
 
 import pscmia
-from pscmia.attacks import ATTACKS
+from pscmia.attacks import PAPER_ATTACKS
 from pscmia.data import full_scale, load_dataset
 from pscmia.firmware import build_firmware
 from pscmia.sources import Scan, inference_profile
@@ -30,7 +30,9 @@ SMALL = {
 def small_forests():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("pscmia.attacks._per_class._TREES", 20)
-        patch.setattr("pscmia.evaluation._metrics._RESAMPLES", 100)
+        patch.setattr("pscmia.studies._budget._SHARES", (1 / 2, 1))
+        patch.setattr("pscmia.attacks._calibrated._JUDGES", 1)
+        patch.setattr("pscmia.evaluation._bootstrap._RESAMPLES", 100)
         yield
 
 
@@ -83,7 +85,7 @@ def test_our_figure_stands_beside_the_papers_and_the_rest_is_not_measured(everyt
     assert rows["b.npz", "stm32f3", "pscmia"]["auc_paper"] == ""
     absent = rows["cinic10", "stm32f3", "pscmia"]
     assert (absent["auc"], absent["auc_paper"]) == ("not measured", "0.9065")
-    assert {attack for data, _, attack in rows if data == "b.npz"} == set(ATTACKS)
+    assert {attack for data, _, attack in rows if data == "b.npz"} == set(PAPER_ATTACKS)
 
 
 def test_a_cell_gives_the_figures_of_the_same_audit(everything, data, tmp_path):
@@ -91,9 +93,18 @@ def test_a_cell_gives_the_figures_of_the_same_audit(everything, data, tmp_path):
     rows = {
         r["attack"]: r for r in measured(everything, "main/table-6.csv") if r["data"] == "mnist"
     }
+    for row in measured(everything, "strength/attacks.csv"):
+        rows |= {row["attack"]: row} if row["data"] == "mnist" else {}
     assert {name: float(rows[name]["auc"]) for name in audit.attacks} == {
         name: each.auc for name, each in audit.attacks.items()
     }
+
+
+def test_a_budget_counts_the_captures_that_it_profiles(everything):
+    rows = [r for r in measured(everything, "budget/budget.csv") if r["data"] == "mnist"]
+    budgets = [("120", "1"), ("240", "1"), ("1200", "5")]
+    assert [(row["captures"], row["repeats"]) for row in rows] == 2 * budgets
+    assert len({row["auc"] for row in rows[:3]}) == 3
 
 
 def test_traces_give_away_the_predicted_class_and_the_argmax_is_where(everything):

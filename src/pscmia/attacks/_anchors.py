@@ -33,6 +33,7 @@ class Anchor(NamedTuple):
     """A `pattern` that starts `turns` times, from the sample `first` to `last`.
 
     Each of its samples has a `weight`, which is small where data or a branch makes it vary.
+    `worth`, up to 1, is how much of the logits its surroundings were found to show.
     """
 
     pattern: Array
@@ -40,6 +41,7 @@ class Anchor(NamedTuple):
     first: int
     last: int
     turns: int
+    worth: float = 0
 
     def places(self, traces: Array) -> Array:
         """Return where it starts (traces, turns), in order."""
@@ -124,7 +126,7 @@ def find_anchors(traces: Array, logits: Array) -> list[Anchor]:
 
     trials = filter(None, parallel_map(first_trial, list(found)))
     loops = _distinct(map(improved, _distinct(trials, _LEAST_PROMISE)), _LEAST_EXPLAINED)
-    return [loop.anchor for loop in loops]
+    return [loop.anchor._replace(worth=loop.explained) for loop in loops]
 
 
 def _distinct(trials: Iterable[_Trial], least: float) -> list[_Trial]:

@@ -14,6 +14,8 @@ _EXAMPLES = 250
 _MOST_DIRECTIONS = 128
 # The anchors' lengths suit about 4 samples a clock. A scope may take more or fewer.
 _RATES = (1, 1 / 4, 4)
+# The worth of two loops that were found cleanly. No other rate need then be tried.
+_CLEAR = 1.5
 # A board of the same make may differ by so much in gain, and twice that in its pulses' tails.
 _BOARD_SPREAD = 0.03
 _COMPONENTS = 100
@@ -29,10 +31,15 @@ def fit_turns(traces: Traces, logits: Array, seed: int) -> Turns:
     """Return the loops over the classes if the traces show any, and else a view of the whole."""
     first = traces.take(np.arange(len(traces)) < _EXAMPLES)
     examples = np.concatenate([block.read() for block in first.blocks])
+    found, worth = {}, {}
     for rate in _RATES:
-        resampled = _resampled(examples, rate)
-        if anchors := find_anchors(resampled, logits[:_EXAMPLES]):
-            return LoopTurns(anchors, rate, resampled)
+        found[rate] = find_anchors(_resampled(examples, rate), logits[:_EXAMPLES])
+        worth[rate] = sum(anchor.worth for anchor in found[rate])
+        if worth[rate] > _CLEAR:
+            break
+    rate = max(worth, key=worth.__getitem__)
+    if found[rate]:
+        return LoopTurns(found[rate], rate, _resampled(examples, rate))
     return WholeTrace(traces, logits, seed)
 
 

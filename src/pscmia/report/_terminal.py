@@ -43,5 +43,8 @@ def summary(report: Report, page: Path) -> Group:
         table.add_row(name, outcome, f"{each.auc:.3f}", interval, "", style="dim")
     where = Text(f"Report: {page}", overflow="ignore", no_wrap=True)
     return Group(
-        verdict, *([Padding(table, (1, 0), expand=False)] if report.attacks else []), *map(Text, report.notes), where
+        verdict,
+        *([Padding(table, (1, 0), expand=False)] if report.attacks else []),
+        *map(Text, report.notes),
+        where,
     )
