@@ -14,10 +14,11 @@ class BenchScope:
         self.instrument, self.programmer = instrument, programmer
         self.host = cw.scope()
         self.host.default_setup(verbose=False)
+        self.link = pscmia.SerialLink(cw.target(self.host, cw.targets.SimpleSerial2))
 
     def program(self, firmware):
         cw.program_target(self.host, self.programmer, str(firmware))
-        self.link = pscmia.SerialLink(cw.target(self.host, cw.targets.SimpleSerial2))
+        self.link.reset()
 
     def capture(self, record):
         self.link.load(record)

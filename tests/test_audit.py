@@ -77,8 +77,12 @@ def test_shuffling_the_targets_membership_changes_no_score(run, small_result):
     result = pscmia.analyze(run)
     assert_same_scores(result, small_result)
     assert result.localization == small_result.localization
-    assert result.attacks["pscmia"].auc == pytest.approx(0.5, abs=0.08)
     assert "records.csv was edited" in result.notes[0]
+    aucs = [result.attacks["pscmia"].auc]
+    for seed in range(1, 5):
+        edit_membership(run, np.random.default_rng(seed).permutation, target=True)
+        aucs.append(pscmia.analyze(run, attack="pscmia").attacks["pscmia"].auc)
+    assert np.mean(aucs) == pytest.approx(0.5, abs=0.04)
 
 
 def test_shuffled_profiling_labels_give_chance(run, small_result):

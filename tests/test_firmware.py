@@ -100,7 +100,7 @@ def test_the_firmware_names_no_path_and_is_reproducible():
     [
         (3072, (128,), r"needs over 394,496 bytes of flash and the STM32F303 has 262,144"),
         (10**6, (10**6,), r"needs over [\d,]+ bytes of flash"),
-        (2037, (128,), r"needs 262,\d\d\d bytes of flash"),
+        (2037, (128,), r"needs 263,\d\d\d bytes of flash"),
         (1, (9000,), r"bytes of RAM and the STM32F303 has 40,960"),
     ],
 )

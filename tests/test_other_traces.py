@@ -260,7 +260,9 @@ def test_a_prepared_run_takes_traces_from_elsewhere_in_any_order(run, small_resu
     with pytest.raises(InputError, match=r"1190 traces, and .* 1200 rows"):
         pscmia.analyze(run, traces=path)
     write_csv(run / "records.csv", [rows[n] for n in order])
-    assert auc(pscmia.analyze(run, traces=path)) == pytest.approx(auc(result), abs=0.05)
+    shuffled = pscmia.analyze(run, traces=path, attack="pscmia")
+    assert auc(shuffled) == pytest.approx(auc(result), abs=0.05)
+    assert "sort the other alike" in shuffled.notes[0]
     assert contents(run / "traces") == kept
     with pytest.raises(InputError, match="holds a prepared run"):
         pscmia.analyze(traces=path, records=run / "records.csv", out=run)

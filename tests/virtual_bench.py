@@ -135,7 +135,11 @@ class Programmer:
         return b"", SimpleNamespace(name=self.owner.board.chip.name)
 
     def open_port(self, baud):
+        self.worked = self.owner.usart.works
         self.owner.usart.init(baud, parity="even")
+
+    def close_port(self):
+        self.owner.usart.works = self.worked
 
     def program(self, filename, memtype, verify):
         self.owner.use_cable()
@@ -146,7 +150,7 @@ class Programmer:
         self.owner.chip = None
 
     cmdEraseMemory = erase
-    close_port = releaseChip = enablePDI = lambda *_: None
+    releaseChip = enablePDI = lambda *_: None
 
 
 class VirtualScope:

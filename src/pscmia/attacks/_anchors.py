@@ -118,7 +118,7 @@ def find_anchors(traces: Array, logits: Array) -> list[Anchor]:
     def improved(best: _Trial) -> _Trial:
         """Another part of the turn may stand out more, and the matches may be a turn off."""
         for _ in range(_ROUNDS):
-            turn = int(np.median(np.diff(best.places)))
+            turn = max(int(np.median(np.diff(best.places))), 1)
             offsets = np.arange(-turn, turn + 1, _STEP * -(-turn // (16 * _STEP)))
             others = [best.anchor.moved(traces, best.places + offset) for offset in offsets]
             best = max(best, *parallel_map(tried, others), key=lambda trial: trial.explained)

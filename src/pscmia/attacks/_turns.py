@@ -49,7 +49,8 @@ def _resampled(block: Array, rate: float) -> Array:
     if rate > 1:
         return np.repeat(block[:, -int(LONGEST_WINDOW / rate) :], int(rate), axis=1)
     step = round(1 / rate)
-    return np.asarray(block[:, block.shape[1] % step :].reshape(len(block), -1, step).mean(axis=2))
+    length, spare = divmod(block.shape[1], step)
+    return np.asarray(block[:, spare:].reshape(len(block), length, step).mean(axis=2))
 
 
 class _Scale(NamedTuple):

@@ -88,6 +88,11 @@ class Case:
             )
         if not self.as_prepared and self.file is None:
             yield "records.csv was edited, and the attacks' figures follow its member column."
+        if not self.as_prepared and self.file is not None and self.records.rows.inputs.size:
+            yield (
+                "The records are not as `prepare` wrote them. Each row was paired with the trace "
+                "at the same place in the file: if you sorted one, sort the other alike."
+            )
         if problems := Problem.count(self.recording.problems):
             counts = ", ".join(f"{count:,} {name}" for name, count in problems.items())
             yield f"Traces left out, with their rows: {counts.replace('nan', 'with NaN')}."

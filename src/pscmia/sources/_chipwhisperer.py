@@ -109,10 +109,6 @@ class ChipWhisperer:
         except Exception as error:  # The STM32F programmer raises a bare subclass of this.
             raise CaptureError(f"the board could not be programmed ({error!r})") from error
         with _usb():
-            # The STM32F programmer leaves the port at its own rate and parity.
-            self._link = SerialLink(
-                self._library.target(self._scope, self._library.targets.SimpleSerial2)
-            )
             self._reset_board()
             self._slack = 0
             self._aim(self._before)

@@ -98,7 +98,7 @@ class Cell:
         self.member = self.sides(np.concatenate([each.member for each in plan.partitions]))
         self._captured: set[str] = set()
         self._plan, self._references = plan, References(folder, plan.settings)
-        self.observed = self._observe(np.ones(self._shadow_rows, bool))
+        self.observed = self.observe(np.ones(self._shadow_rows, bool))
 
     def sides(self, values: Array) -> tuple[Array, Array]:
         """Split a value a row into the shadows' and the target's."""
@@ -140,7 +140,7 @@ class Cell:
 
     def attack(self, name: str, share: float = 1) -> Metrics:
         """Return the figures of an attack that profiles the first `share` of the shadows' rows."""
-        observed = self.observed if share == 1 else self._observe(self.first_share(share))
+        observed = self.observed if share == 1 else self.observe(self.first_share(share))
         scores, threshold, _ = observed.scores(name)
         return self.evaluate(scores, threshold=threshold)
 
@@ -188,14 +188,19 @@ class Cell:
         _, cycles = inference_profile(self.board, elf, self.rows.inputs[:_PROFILED_RECORDS])
         return np.asarray(cycles[:, ::-1].cumsum(axis=1).max(axis=0)[::-1])
 
-    def _observe(self, profiled: Array) -> Observations:
-        """Shadows with none of the `profiled` rows are not captured."""
-        chosen = np.concatenate([profiled, np.zeros(len(self.labels[1]), bool)])
+    def observe(self, profiled: Array, scored: Array | bool = True) -> Observations:
+        """Return the view of some of the shadows' rows, and of the target's.
+
+        A shadow with none of the `profiled` rows is not captured.
+        """
+        is_target = self.rows.model == TARGET
+        chosen = np.concatenate([profiled, np.broadcast_to(scored, is_target.sum())])
         kept = np.isin(self.rows.model, [*set(self.rows.model[chosen]), TARGET])
-        rows, folder, settings = self.rows.take(kept), self.folder, self.settings
-        recording = Recording.of_run(folder, settings, rows.model, self._provide)
-        sides = Sides(chosen[kept], rows.model == TARGET, self.member[0][profiled])
-        return Observations(folder, settings, rows, recording, sides, self._references)
+        rows, profiling, asked = self.rows.take(kept), chosen & ~is_target, chosen & is_target
+        settings = self.settings.model_copy(update={"classifier": HEADLINE_CLASSIFIER})
+        recording = Recording.of_run(self.folder, settings, rows.model, self._provide)
+        sides = Sides(profiling[kept], asked[kept], self.member[0][profiled])
+        return Observations(self.folder, settings, rows, recording, sides, self._references)
 
     def _provide(self, models: Collection[str]) -> None:
         if lacking := [model for model in models if model not in self._captured]:

@@ -5,10 +5,8 @@ from typing import final
 
 import numpy as np
 
-from pscmia._arrays import Array
-from pscmia.attacks import Candidates, Means, Pscmia
 from pscmia.evaluation import balanced_rows
-from pscmia.studies._cell import HEADLINE_CLASSIFIER, Cell
+from pscmia.studies._cell import Cell
 from pscmia.studies._plots import beside_paper, cell_title
 from pscmia.studies._study import CASE_STUDY, Plot, Study
 from pscmia.studies._table import estimates, paper_figures
@@ -45,21 +43,9 @@ class CorrectOnly(Study):
         if not len(balanced_rows(cell.labels[1], np.where(scored, cell.member[1], -1), seed=0)):
             self.notes.append(f"{cell_title(cell.key, cell.seed)}: too few records are right.")
             return
-
-        def candidates(chosen: Array, *, target: bool) -> Candidates:
-            traces = cell.observed.windows(target=target).take(chosen)
-            return Candidates(
-                cell.labels[target][chosen], cell.sides(cell.rows.model)[target][chosen], traces
-            )
-
-        def compute() -> dict[str, Array]:
-            attack = Pscmia(Means(cell.seed, HEADLINE_CLASSIFIER))
-            attack.fit(candidates(profiled, target=False), cell.member[0][profiled])
-            scores = np.zeros(len(scored))
-            scores[scored] = attack.score(candidates(scored, target=True))
-            return {"scores": scores}
-
-        metrics = cell.evaluate(cell.cached("correct-only", None, compute)["scores"], among=scored)
+        scores = np.zeros(len(scored))
+        scores[scored] = cell.observe(profiled, scored).scores("pscmia").values
+        metrics = cell.evaluate(scores, among=scored)
         self._table.add((*cell.key, "correct"), cell.seed, estimates(metrics))
 
     def plots(self) -> Iterator[Plot]:
