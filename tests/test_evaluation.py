@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import norm
 from sklearn.metrics import roc_auc_score, roc_curve
 
-from pscmia.evaluation import Sample, balanced_rows, epsilon_bound, failed, input_only_scores, judge
+from pscmia.evaluation import Sample, balanced_rows, epsilon_bound, failed, input_only, judge
 
 
 def metrics_of(scores, member, threshold=0.5):
@@ -110,8 +110,7 @@ def input_control(seed, flaw):
     inputs, labels, ease = rng.normal(size=(600, 40)), np.arange(600) % 3, rng.normal(size=600)
     draw = flaw(rng.random(600), inputs, ease)
     member = draw > np.median(draw)
-    scores = input_only_scores(inputs + 3 * inputs[:, :1], labels, ease, member, seed=seed)
-    return failed(Sample(member, labels, "abc", seed, cross_validated=True).measure(scores, 0))
+    return failed(input_only(Sample(member, labels, "abc", seed), inputs + 3 * inputs[:, :1], ease))
 
 
 def test_input_only_fails_on_a_flawed_list_and_passes_a_fair_one():

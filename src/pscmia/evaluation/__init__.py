@@ -3,7 +3,7 @@
 from pscmia.evaluation._balance import balanced_rows
 from pscmia.evaluation._epsilon import Epsilon, epsilon_bound
 from pscmia.evaluation._folds import FOLDS, folds
-from pscmia.evaluation._input_only import input_only_scores
+from pscmia.evaluation._input_only import input_only
 from pscmia.evaluation._metrics import Interval, Metrics, Sample, share_interval
 from pscmia.evaluation._order import order_p_value
 from pscmia.evaluation._verdict import Finding, Verdict, failed, judge
@@ -20,7 +20,7 @@ __all__ = [
     "epsilon_bound",
     "failed",
     "folds",
-    "input_only_scores",
+    "input_only",
     "judge",
     "order_p_value",
     "share_interval",

@@ -1,27 +1,58 @@
 """The control that sees no trace: do members and non-members differ in themselves?"""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.stats import rankdata
-from sklearn.linear_model import LogisticRegression
 from sklearn.utils.extmath import randomized_svd
 
 from pscmia._arrays import Array
+from pscmia._seeds import generator
 from pscmia.evaluation._folds import folds
+from pscmia.evaluation._metrics import Metrics, Sample
 
 _COMPONENTS = 32
 # How far one standard deviation of a feature is expected to move the log-odds. The few features of
 # difficulty must not drown in the inputs' many, and more records overrule both.
 _PRIOR_OF_DIFFICULTY, _PRIOR_OF_INPUT = 0.5, 0.08
+_PERMUTATIONS = 2000
+_AT_A_TIME = 100
 
 
-def input_only_scores(
-    inputs: Array, labels: Array, difficulty: Array, member: Array, *, seed: int
-) -> Array:
-    """Return each record's log-odds of membership, cross-validated on these very records.
+def input_only(sample: Sample, inputs: Array, difficulty: Array) -> Metrics:
+    """Predict membership by a ridge regression, cross-validated on the evaluated records.
 
     `difficulty` (n,) is the references' margin of the true class. A classifier that was fitted on
-    the shadows would miss a flaw that only the target's list has.
+    the shadows would miss a flaw that only the target's list has. The p-value is a permutation
+    test's, which is exact where scores depend on each other.
     """
+    labels, seed = sample.labels, sample.seed
+    features = _features(inputs, labels, difficulty, seed)
+    fold = folds(np.arange(len(labels)), labels, 0 * labels, seed=seed)
+    parts = [(fold == number, features[fold == number]) for number in np.unique(fold)]
+    # Near even odds, this is a logistic regression with a standard normal prior.
+    precision = features.T @ features + 4 * np.eye(features.shape[1])
+    inverses = [np.linalg.inv(precision - held.T @ held) for _, held in parts]
+
+    def predicted(sides: Array) -> Array:
+        scores, total = np.empty(sides.shape), features.T @ sides
+        for (rows, held), inverse in zip(parts, inverses, strict=True):
+            scores[rows] = held @ (inverse @ (total - held.T @ sides[rows]))
+        return scores
+
+    sides, rng, as_good = np.where(sample.member, 2.0, -2.0), generator(seed, "input only"), 0
+    scores, shuffled = predicted(sides), np.repeat(sides[:, None], _AT_A_TIME, axis=1)
+    for _ in range(_PERMUTATIONS // _AT_A_TIME):
+        for label in np.unique(labels):
+            shuffled[labels == label] = rng.permuted(shuffled[labels == label], axis=0)
+        as_good += int(
+            ((shuffled * predicted(shuffled)).sum(axis=0) >= sides @ scores - 1e-9).sum()
+        )
+    metrics = sample._replace(cross_validated=True).measure(scores, 0)
+    return replace(metrics, p_value=(1 + as_good) / (1 + _PERMUTATIONS))
+
+
+def _features(inputs: Array, labels: Array, difficulty: Array, seed: int) -> Array:
     flat = inputs.reshape(len(inputs), -1).astype(np.float32)
     centred = flat - flat.mean(axis=0)
     for label in np.unique(labels):
@@ -30,20 +61,9 @@ def input_only_scores(
     overall = flat.mean(axis=1), flat.std(axis=1), centred.std(axis=1)
     rank = rankdata(difficulty) / len(difficulty)
     bends = rank, np.minimum(rank, 0.1), np.minimum(rank, 0.3), np.maximum(rank, 0.8)
-    features = np.hstack(
-        [
-            _PRIOR_OF_DIFFICULTY * _standard(np.column_stack(bends)),
-            _PRIOR_OF_INPUT * _standard(np.column_stack([components, *overall])),
-        ]
-    )
-    fold, scores = folds(np.arange(len(member)), labels, member, seed=seed), np.zeros(len(member))
-    for held in (fold == number for number in np.unique(fold)):
-        if len(set(member[~held])) == 2:
-            model = LogisticRegression(fit_intercept=False, max_iter=1000)
-            scores[held] = model.fit(features[~held], member[~held]).decision_function(
-                features[held]
-            )
-    return scores
+    of_difficulty = _PRIOR_OF_DIFFICULTY * _standard(np.column_stack(bends))
+    of_input = _PRIOR_OF_INPUT * _standard(np.column_stack([components, *overall]))
+    return np.hstack([of_difficulty, of_input])
 
 
 def _standard(values: Array) -> Array:

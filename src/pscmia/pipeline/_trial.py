@@ -8,7 +8,7 @@ import numpy as np
 
 from pscmia._arrays import Array
 from pscmia._seeds import generator
-from pscmia.evaluation import Metrics, Sample, balanced_rows, input_only_scores
+from pscmia.evaluation import Metrics, Sample, balanced_rows, input_only
 from pscmia.pipeline._case import Case
 from pscmia.pipeline._folder import RunFolder
 from pscmia.pipeline._observations import Observations, Scores
@@ -65,11 +65,8 @@ class Trial:
         return with_inputs | {"shuffled": self._shuffled()}
 
     def _input_only(self) -> Metrics:
-        rows, (member, labels, _, seed, _) = self._case.records.rows, self.sample
-        scored = np.cumsum(self._case.scored)[self.evaluated] - 1
-        inputs, difficulty = rows.inputs[self.evaluated], self.observed.difficulty()[scored]
-        scores = input_only_scores(inputs, labels, difficulty, member, seed=seed)
-        return self.sample._replace(cross_validated=True).measure(scores, 0)
+        difficulty = self.observed.difficulty()[np.cumsum(self._case.scored)[self.evaluated] - 1]
+        return input_only(self.sample, self._case.records.rows.inputs[self.evaluated], difficulty)
 
     def _shuffled(self) -> Metrics:
         """Run the first attack again on a made-up membership, which nothing can predict."""
