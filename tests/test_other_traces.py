@@ -121,6 +121,19 @@ def test_the_attack_finds_the_leak_and_its_place(analyze, jitter):
     ]
 
 
+def test_samples_that_few_traces_have_make_no_false_peak(analyze):
+    rows, traces = lab(each=40, leak=3, samples=1600)
+    starts = np.where(np.arange(120) < 3, 0, 200 + np.arange(120) % 7)
+    result = analyze(rows, [t[s : s + 1300] for t, s in zip(traces, starts, strict=True)])
+    assert abs(result.localization.peak_sample - (LEAK - 203 + 2.5)) < 4
+
+
+def test_a_glitch_in_one_member_does_not_push_the_leak_out_of_the_window(analyze):
+    rows, traces = lab()
+    traces[[row["member"] for row in rows].index(1), 600] += 3000
+    assert auc(analyze(rows, traces)) > 0.75
+
+
 def test_the_targets_board_and_membership_change_no_score(analyze):
     rows, traces = lab(jitter=20)
     expected = analyze(rows, traces)

@@ -11,6 +11,7 @@ from pscmia.traces import Moments, Traces, moments
 _VARIANCE_FLOOR = 1e-6
 LONGEST_WINDOW = 20_000
 _MARGIN = 16
+_MOST_EXCESS = 3
 
 
 class Localisation(NamedTuple):
@@ -26,7 +27,9 @@ class Localisation(NamedTuple):
         """
         samples = len(self.divergence)
         chance = (1 / member.sum() + 1 / (~member).sum()) * np.log(20 * samples)
-        excess, length = np.maximum(self.divergence - chance, 0), min(LONGEST_WINDOW, samples)
+        # Capped, since a few outliers in one group make a spike that would outweigh any leak.
+        excess = np.clip(self.divergence - chance, 0, _MOST_EXCESS * chance)
+        length = min(LONGEST_WINDOW, samples)
         sums = np.cumsum(np.concatenate([[0], excess if excess.any() else self.divergence]))
         start = int(np.argmax(sums[length:] - sums[:-length]))
         stop = start + length

@@ -168,4 +168,8 @@ def _shifts(traces: Traces, gain: Array, offset: Array) -> tuple[Array, Array, A
         return still, still != 0, nothing
     matches = traces.map(lambda block, _: waveform.match(block), "Aligning")
     shifts, fits, _ = map(np.concatenate, zip(*matches, strict=True))
-    return shifts, misfits(fits, traces.samples), waveform.values
+    # Around the typical trace, at least half of them have each sample. Where only the waveform
+    # stood in, a group would have no variance, and the KL curve a false peak.
+    typical = np.median(shifts, keepdims=True).astype(np.int64)
+    (filling,) = waveform.align(waveform.values[None], -typical)
+    return shifts - typical, misfits(fits, traces.samples), filling
