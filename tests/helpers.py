@@ -13,6 +13,7 @@ from pscmia.models import convolutional, fully_connected
 
 STM32F3 = BOARDS["stm32f3"]
 XMEGA = BOARDS["xmega"]
+PHYSICAL = {name: board for name, board in BOARDS.items() if board.programmer}
 
 # The command for an inference, as it goes over the serial line.
 RUN_PACKET = bytes([2, ord("x"), 1, 2, 0x5D, 0])

@@ -5,7 +5,7 @@ from dataclasses import replace
 import calibrate
 import numpy as np
 import pytest
-from helpers import STM32F3, paper_fc, random_inputs, real_data, with_random_weights
+from helpers import PHYSICAL, STM32F3, paper_fc, random_inputs, real_data, with_random_weights
 
 from pscmia.attacks import EndTemplate
 from pscmia.boards import BOARDS
@@ -15,7 +15,7 @@ from pscmia.sources import EmulatedScope
 from pscmia.traces import Traces
 
 BENCH = STM32F3.bench
-each_board = pytest.mark.parametrize("name", BOARDS)
+each_board = pytest.mark.parametrize("name", PHYSICAL)
 
 
 @each_board
@@ -64,7 +64,7 @@ def test_the_adc_clips_at_10_bits():
     assert codes.tolist() == [[0] * 8 + [1023] * 8]
 
 
-@pytest.fixture(scope="module", params=BOARDS)
+@pytest.fixture(scope="module", params=PHYSICAL)
 def setting(request):
     board, graph = BOARDS[request.param], paper_fc()
     return board, build_firmware(graph, board.chip).elf, random_inputs(graph, 60), np.arange(60)

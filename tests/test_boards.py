@@ -7,9 +7,8 @@ from xml.etree import ElementTree
 
 import pytest
 from c_programs import tool
-from helpers import RUN_PACKET, STM32F3, XMEGA, with_random_weights
+from helpers import PHYSICAL, RUN_PACKET, STM32F3, XMEGA, with_random_weights
 
-from pscmia.boards import BOARDS
 from pscmia.firmware import build_firmware, symbols
 from pscmia.firmware._compile import SOURCES
 from pscmia.models import fully_connected
@@ -48,7 +47,7 @@ def test_the_xmegas_registers_are_those_of_atmels_header():
     assert (done.returncode, done.stderr) == (0, "")
 
 
-@pytest.mark.parametrize("board", BOARDS.values(), ids=BOARDS)
+@pytest.mark.parametrize("board", PHYSICAL.values(), ids=PHYSICAL)
 def test_the_model_is_silent_unless_each_set_up_register_is_written(board):
     class Forgetful(board.pins):
         def write(self, address, size, value):

@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 import zarr
 from helpers import (
+    PHYSICAL,
     SMALL,
     STM32F3,
     XMEGA,
@@ -36,7 +37,7 @@ from pscmia.sources._device import Device
 cw = pytest.importorskip("chipwhisperer", reason='it is in the extra "chipwhisperer"')
 from virtual_bench import Faults, VirtualScope  # noqa: E402
 
-each_board = pytest.mark.parametrize("name", BOARDS)
+each_board = pytest.mark.parametrize("name", PHYSICAL)
 TROUBLE = Faults(missed_trigger=0.02, short_read=0.005, damaged_packet=0.01)
 TINY = {"hidden": [8], "shadows": 1, "repeats": 2, "training": {"epochs": 5}}
 

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -86,6 +87,9 @@ def test_the_three_stages_run_from_a_settings_file(pscmia, tmp_path):
         ("analyze nowhere", "", "nowhere is not a run folder"),
         ("capture . --scope rigol", "", "unknown scope 'rigol'"),
         ("capture . --trigger all", "", "unknown trigger 'all'"),
+        ("infer few.npz nan.npz --out o.npy", "", "not a model from the `models` folder"),
+        ("infer audit.toml nan.npz --out o.npy", "", "use one of: .tflite, .h"),
+        ("infer few.npz nan.npz --out nan.npz", "", "is read by this command"),
         ("analyze", "", "give a run folder, or both --traces and --records"),
         ("analyze . --select CH1", "", "describe --traces"),
         ("analyze --traces few.npz --records audit.toml", "", "has no header line"),
@@ -123,6 +127,18 @@ def test_traces_info_prints_the_shape_and_the_problems_and_plots(pscmia, tmp_pat
         "problems": {"flat": [3]},
     }
     assert not {"jax", "llvmlite", "matplotlib"} & modules_loaded_by("traces", "info", "t.npy")
+
+
+def test_infer_runs_a_runs_own_model_on_the_host_and_on_the_largest_board(pscmia, run):
+    stored = np.load(run / "inputs.npz")
+    np.save("x.npy", stored["inputs"][-50:])
+    assert "cycles" not in pscmia("infer run/models/target.npz x.npy --out a.npy")[1]
+    output = pscmia("infer run/models/target.npz x.npy --board cortex-m4 --out b.npy")[1]
+    assert re.search(
+        r"Emulated cortex-m4: [\d,]+ cycles .* bytes of flash, .* bytes of RAM", output
+    )
+    np.testing.assert_array_equal(np.load("a.npy"), np.load("b.npy"))
+    assert (np.load("a.npy").argmax(axis=1) == stored["logits"][-50:].argmax(axis=1)).mean() > 0.9
 
 
 def test_help_names_every_attack(pscmia):

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from helpers import (
+    PHYSICAL,
     RUN_PACKET,
     STM32F3,
     XMEGA,
@@ -14,14 +15,13 @@ from helpers import (
 )
 
 from pscmia import InputError
-from pscmia.boards import BOARDS
 from pscmia.emulator import Program
 from pscmia.firmware import build_firmware, symbols
 from pscmia.firmware._build import STACK_BYTES
 from pscmia.models import fully_connected, integer_logits
 from pscmia.sources import inference_profile
 
-each_board = pytest.mark.parametrize("board", BOARDS.values(), ids=BOARDS)
+each_board = pytest.mark.parametrize("board", PHYSICAL.values(), ids=PHYSICAL)
 
 
 @each_board

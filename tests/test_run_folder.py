@@ -1,6 +1,7 @@
 """What a run folder reuses, mends and refuses to destroy."""
 
 import json
+import os
 import shutil
 import zipfile
 from pathlib import Path
@@ -11,7 +12,6 @@ from helpers import SMALL, contents, read_csv, write_csv
 
 import pscmia
 from pscmia import InputError
-from pscmia.pipeline import _cache
 from pscmia.pipeline._folder import open_folder
 
 
@@ -88,7 +88,7 @@ def test_lost_and_damaged_parts_are_made_again(run, audit, small_result):
 @pytest.mark.parametrize("writes", [1, 2, 4, 7, 13])
 def test_an_interrupted_prepare_goes_on_and_is_never_analysed(run, small_data, monkeypatch, writes):
     settings = {"data": small_data, "out": run, **SMALL, "seed": 1}
-    remaining, sync = iter(range(writes)), _cache.os.fsync
+    remaining, sync = iter(range(writes)), os.fsync
 
     def fail_later(file):
         if next(remaining, None) is None:
@@ -96,7 +96,7 @@ def test_an_interrupted_prepare_goes_on_and_is_never_analysed(run, small_data, m
         sync(file)
 
     with monkeypatch.context() as patch:
-        patch.setattr(_cache.os, "fsync", fail_later)
+        patch.setattr(os, "fsync", fail_later)
         with pytest.raises(OSError, match="No space"):
             pscmia.prepare(**settings)
     assert not list(run.rglob("*.partial"))

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from pscmia._errors import CaptureError, EmulationError, InputError
 
 if TYPE_CHECKING:
+    from pscmia.inference import Inference, infer
     from pscmia.pipeline import AuditResult, Settings, analyze, audit, capture, prepare
     from pscmia.readers import TraceInfo, trace_info
     from pscmia.sources import SerialLink, Shot, TraceSource
@@ -19,6 +20,7 @@ __all__ = [
     "AuditResult",
     "CaptureError",
     "EmulationError",
+    "Inference",
     "InputError",
     "SerialLink",
     "Settings",
@@ -29,12 +31,14 @@ __all__ = [
     "analyze",
     "audit",
     "capture",
+    "infer",
     "prepare",
     "study",
     "trace_info",
 ]
 
 _HOMES = {
+    "inference": ("Inference", "infer"),
     "readers": ("TraceInfo", "trace_info"),
     "sources": ("SerialLink", "Shot", "TraceSource"),
     "studies": ("StudyResult", "study"),

@@ -1,12 +1,14 @@
 """The boards that an audit can use. A new one is a module here, and a line in `BOARDS`."""
 
 from pscmia.boards._board import Board
+from pscmia.boards._cortex_m4 import CORTEX_M4
 from pscmia.boards._stm32f3 import STM32F3
 from pscmia.boards._xmega import XMEGA
 
 BOARDS: dict[str, Board] = {
     "stm32f3": STM32F3,
     "xmega": XMEGA,
+    "cortex-m4": CORTEX_M4,
 }
 
 __all__ = ["BOARDS", "Board"]

@@ -15,6 +15,7 @@ class Board:
     """`window` is the number of samples before the end of inference that the paper keeps.
 
     `programmer` and `reset_pin` are the ChipWhisperer library's names for what the board needs.
+    A board that exists only in emulation has no programmer.
     """
 
     chip: Chip
@@ -22,7 +23,7 @@ class Board:
     pins: type[Pins]
     bench: Bench
     window: int
-    programmer: str
+    programmer: str | None
     reset_pin: str
 
     def machine(

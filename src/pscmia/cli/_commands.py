@@ -85,7 +85,8 @@ def _takes_settings(action: Callable[..., None]) -> None:
         ] = None,
         arch: Annotated[str | None, _option("NAME", "The architecture: fc or cnn.", "fc")] = None,
         board: Annotated[
-            str | None, _option("NAME", "The board: stm32f3 or xmega.", "stm32f3")
+            str | None,
+            _option("NAME", "stm32f3, xmega, or cortex-m4 for larger models.", "stm32f3"),
         ] = None,
         train_size: Annotated[
             int | None, _option("N", "Members of each model.", "2000, or the most possible")
@@ -182,6 +183,27 @@ def analyze(
         thumbnails=thumbnails,
     )
     Console().print(result, crop=False)
+
+
+@app.command()
+def infer(
+    model: Annotated[
+        Path, typer.Argument(metavar="MODEL", help="An int8 .tflite, or BitNetMCU's .h.")
+    ],
+    inputs: Annotated[Path, typer.Argument(metavar="INPUTS.npy", help="A record a row.")],
+    out: Annotated[Path, typer.Option(metavar="OUTPUTS.npy", help="The raw integer outputs.")],
+    board: Annotated[
+        str | None, _option("NAME", "Emulate stm32f3, xmega or cortex-m4.", "the integer reference")
+    ] = None,
+) -> None:
+    """Run a trained model on the integer reference, or on an emulated chip."""
+    result = pscmia.infer(model, inputs, board=board, out=out)
+    typer.echo(f"Wrote {len(result.outputs)} record(s) of outputs to {out}.")
+    if board:
+        typer.echo(
+            f"Emulated {board}: {result.cycles:,.0f} cycles an inference, "
+            f"{result.flash_bytes:,} bytes of flash, {result.ram_bytes:,} bytes of RAM."
+        )
 
 
 @_traces.command()

@@ -11,7 +11,13 @@ from elftools.elf.elffile import ELFFile
 from pscmia._errors import InputError
 from pscmia.firmware._chip import Chip
 from pscmia.firmware._compile import SOURCES, compile_program
-from pscmia.firmware._generate import buffers, model_sources, packed_weights, weight_bytes
+from pscmia.firmware._generate import (
+    buffers,
+    model_sources,
+    packed_weights,
+    stored_layers,
+    weight_bytes,
+)
 from pscmia.models import Graph
 
 # Kept free for the stack. The kernels do not recurse, and a test measures what they use.
@@ -34,10 +40,10 @@ def build_firmware(graph: Graph, chip: Chip) -> Firmware:
     All graphs of one shape share one compilation and differ in their weight bytes alone. So the
     emulator translates the code once, and private weights never pass through a compiler's files.
     """
-    flash = sum(map(weight_bytes, graph.weighted))
+    flash = sum(map(weight_bytes, stored_layers(graph)))
     ram = sum(size * length for _, size, length in set(buffers(graph).values())) + STACK_BYTES
     _check_fit(chip, flash, ram, "over ")
-    blank = _compile(chip, tuple(model_sources(graph).items()))
+    blank = _compile(chip, tuple(model_sources(graph).items()), graph.input_scale is not None)
     elf = ELFFile(io.BytesIO(blank))
     stored = [s for s in elf.iter_segments("PT_LOAD") if s["p_filesz"]]
     flash = max(s["p_paddr"] + s["p_filesz"] for s in stored) - chip.memory.flash.start
@@ -48,7 +54,7 @@ def build_firmware(graph: Graph, chip: Chip) -> Firmware:
     ram = variables["sh_addr"] + variables["sh_size"] - chip.memory.ram.start + STACK_BYTES
     _check_fit(chip, flash, ram, "")
     start, end = weights["sh_offset"], weights["sh_offset"] + weights["sh_size"]
-    packed = b"".join(map(packed_weights, graph.weighted))
+    packed = b"".join(map(packed_weights, stored_layers(graph)))
     return Firmware(blank[:start] + packed + blank[end:], flash, ram)
 
 
@@ -62,9 +68,11 @@ def intel_hex(elf: bytes) -> bytes:
 
 
 @lru_cache(maxsize=8)
-def _compile(chip: Chip, generated: tuple[tuple[str, bytes], ...]) -> bytes:
+def _compile(chip: Chip, generated: tuple[tuple[str, bytes], ...], has_int8_layers: bool) -> bytes:
     kernels = {path.name: path.read_bytes() for path in SOURCES.glob("*.[ch]")}
     driver = {"board.c": (SOURCES / chip.driver).read_bytes()}
+    if not has_int8_layers:
+        del kernels["int8.c"]
     return compile_program(chip, kernels | driver | dict(generated))
 
 
@@ -77,5 +85,5 @@ def _check_fit(chip: Chip, flash: int, ram: int, qualifier: str) -> None:
         if needed > available:
             raise InputError(
                 f"the model needs {qualifier}{needed:,} bytes of {name} and the {chip.name} has "
-                f"{available:,}{remark}; use narrower `hidden` layers or smaller inputs"
+                f"{available:,}{remark}; use smaller layers or a larger board, up to cortex-m4"
             )

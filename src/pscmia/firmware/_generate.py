@@ -1,14 +1,17 @@
 """Write the C that calls the kernels for one graph. No text of the user's goes into it."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from pscmia.firmware import symbols
+from pscmia.firmware._int8 import kernel_and_constants
 from pscmia.models import INPUT, Argmax, Convolution, Dense, Graph, Layer, MaxPool, Rescale
+from pscmia.models.int8 import FullyConnected, Int8Layer
 
 _PLANE = "model_plane"
+_Stored: TypeAlias = Dense | Convolution | Int8Layer
 
 
 class Buffer(NamedTuple):
@@ -19,20 +22,31 @@ class Buffer(NamedTuple):
     length: int
 
 
-def weight_bytes(layer: Dense | Convolution) -> int:
-    """Return the length of `packed_weights(layer)`, without packing."""
-    return len(layer.weights) * math.ceil(int(layer.weights[0].size) * layer.bits / 8)
+def stored_layers(graph: Graph) -> list[_Stored]:
+    """Return the layers that keep something in flash."""
+    return [layer for layer in graph.layers if isinstance(layer, _Stored)]
 
 
-def packed_weights(layer: Dense | Convolution) -> bytes:
-    """Return a layer's weights as they lie in flash, an output after another.
+def weight_bytes(layer: _Stored) -> int:
+    """Return the length of `packed_weights(layer)`. A model that is far too large is not packed."""
+    if isinstance(layer, Int8Layer):
+        return len(packed_weights(layer))
+    table = 2 << layer.bits if isinstance(layer, Dense) and layer.levels else 0
+    return table + len(layer.weights) * math.ceil(int(layer.weights[0].size) * layer.bits / 8)
 
-    Four 2-bit weights share a byte, the first on top: a sign bit, then m for a magnitude of 2m + 1.
-    """
+
+def packed_weights(layer: _Stored) -> bytes:
+    """Return what a layer keeps in flash, as `kernels.h` and `int8.h` describe it."""
+    if isinstance(layer, Int8Layer):
+        return kernel_and_constants(layer)[1]
     if layer.bits == 8:
         return layer.weights.tobytes()
-    bits = np.stack([layer.weights < 0, np.abs(layer.weights) == 3], axis=-1)
-    return np.packbits(bits.reshape(len(bits), -1), axis=1).tobytes()
+    table, codes = b"", 2 * (layer.weights < 0) + (np.abs(layer.weights) == 3)
+    if isinstance(layer, Dense) and layer.levels:
+        table = np.resize(np.array(layer.levels, "<i2"), 1 << layer.bits).tobytes()
+        codes = np.searchsorted(layer.levels, layer.weights)
+    bits = np.unpackbits(codes.astype(np.uint8)[..., None], axis=-1)[..., -layer.bits :]
+    return table + np.packbits(bits.reshape(len(bits), -1), axis=1).tobytes()
 
 
 def buffers(graph: Graph) -> dict[str, Buffer]:
@@ -42,6 +56,8 @@ def buffers(graph: Graph) -> dict[str, Buffer]:
     """
     lengths = {name: math.prod(shape) for name, shape in graph.shapes().items()}
     found = {INPUT: Buffer(symbols.INPUT, 1, lengths[INPUT])}
+    if graph.input_scale is not None:
+        return found | _shared_buffers(graph, lengths)
     for index, layer in enumerate(graph.layers):
         name = symbols.LOGITS if layer.name == graph.logits else f"model_values_{index}"
         length = lengths[graph.logits if isinstance(layer, Argmax) else layer.name]
@@ -49,27 +65,50 @@ def buffers(graph: Graph) -> dict[str, Buffer]:
     return found | {layer.name: Buffer(_PLANE, 4, lengths[INPUT]) for layer in graph.chain[:-1]}
 
 
+def _shared_buffers(graph: Graph, lengths: dict[str, int]) -> dict[str, Buffer]:
+    """An int8 layer takes the first array whose content no layer from there on reads."""
+    arrays: list[list[str]] = []
+    for index, layer in enumerate(graph.layers[:-1]):
+        needed = {source for later in graph.layers[index:] for source in later.sources}
+        if layer.name != graph.logits:
+            if all(users[-1] in needed for users in arrays):
+                arrays.append([])
+            next(u for u in arrays if not u or u[-1] not in needed).append(layer.name)
+    output = Buffer(symbols.LOGITS, 1, lengths[graph.logits])
+    return dict.fromkeys((graph.logits, graph.layers[-1].name), output) | {
+        name: Buffer(f"model_values_{number}", 1, max(lengths[user] for user in users))
+        for number, users in enumerate(arrays)
+        for name in users
+    }
+
+
 def model_sources(graph: Graph) -> dict[str, bytes]:
     """Return `model.c`, and `weights.S`, which reserves the weights' place in flash.
 
     They are not C arrays, because on an AVR no C object may exceed 32,767 bytes.
     """
-    weights = {_weights(graph.layers.index(each)): weight_bytes(each) for each in graph.weighted}
+    weights = {
+        _weights(graph.layers.index(each)): weight_bytes(each) for each in stored_layers(graph)
+    }
+    places = buffers(graph)
     steps = [
-        f"MARK({symbols.layer_start(index)}); {_call(graph, index, layer)};"
+        f"MARK({symbols.layer_start(index)}); {_call(graph, places, index, layer)};"
         for index, layer in enumerate(graph.layers)
     ]
     # The second last dense layer begins before the window, so the pin's own pulse stays out of it.
-    dense = [index for index, layer in enumerate(graph.layers) if isinstance(layer, Dense)]
-    steps[dense[-2:][0]] = f"board_raise_trigger(); {steps[dense[-2:][0]]}"
+    dense = [
+        at for at, layer in enumerate(graph.layers) if isinstance(layer, Dense | FullyConnected)
+    ]
+    first = min(dense[-2:], default=0)
+    steps[first] = f"board_raise_trigger(); {steps[first]}"
     if chain := graph.chain:
         channels = graph.shapes()[chain[-1].name][0]
         loop = f"for (unsigned channel = 0; channel < {channels}; channel++) {{"
         steps[: len(chain)] = [loop, *(f"    {step}" for step in steps[: len(chain)]), "}"]
-    arrays = dict.fromkeys(buffers(graph).values())
+    arrays = dict.fromkeys(places.values())
     model = [
         '#include "board.h"',
-        '#include "kernels.h"',
+        '#include "int8.h"',
         '#include "model.h"',
         *(f"extern const FLASH int8_t {name}[];" for name in weights),
         *(f"int{8 * size}_t {name}[{length}];" for name, size, length in arrays),
@@ -89,18 +128,25 @@ def _weights(index: int) -> str:
     return f"model_weights_{index}"
 
 
-def _call(graph: Graph, index: int, layer: Layer) -> str:
-    arrays, shapes = buffers(graph), graph.shapes()
+def _call(graph: Graph, arrays: dict[str, Buffer], index: int, layer: Layer) -> str:
     source, _, inputs = arrays[layer.sources[0]]
     result, _, outputs = arrays[layer.name]
     match layer:
         case Dense():
             arguments = f"{source}, {_weights(index)}, {inputs}, {outputs}, {result}"
+            if layer.levels:
+                return f"dense_levels({arguments}, {layer.bits})"
             return f"dense_{layer.bits}bit({arguments})"
+        case Int8Layer():
+            sources = ", ".join(arrays[name].name for name in layer.sources)
+            return f"{kernel_and_constants(layer)[0]}({sources}, {_weights(index)}, {result})"
+        case Argmax() if graph.input_scale is not None:
+            return f"return argmax({source}, {inputs})"
         case Rescale():
             return f"relu_rescale({source}, {inputs}, {result})"
         case Argmax():
             return f"return relu_rescale({source}, {inputs}, {result})"
+    shapes = graph.shapes()
     if result != _PLANE:
         result += f" + channel * {math.prod(shapes[layer.name][1:])}"
     start = f"widen({source}, {inputs}, {_PLANE}); " if source == symbols.INPUT else ""

@@ -1,13 +1,14 @@
 """A model as a directed acyclic graph of integer layers."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import ClassVar, Self, TypeAlias, final, get_args
+from typing import Any, ClassVar, Self, TypeAlias, final, get_args
 
 import numpy as np
 
 from pscmia._arrays import Array
+from pscmia.models.int8 import Int8Layer, Scale
 
 INPUT = "input"
 
@@ -17,7 +18,8 @@ INPUT = "input"
 class Dense:
     """int8 in, int32 out: `weights @ x`. A weight of (outputs, inputs) stands for `scale` x it.
 
-    `bits` is 8, or 2 for weights of -3, -1, 1 and 3.
+    `bits` is 8, or 2 for weights of -3, -1, 1 and 3. With `levels`, in rising order, it is 1, 2 or
+    4, and every weight is one of those.
     """
 
     name: str
@@ -25,6 +27,7 @@ class Dense:
     weights: Array
     scale: float = 1.0
     bits: int = 8
+    levels: Sequence[int] = ()
 
 
 @final
@@ -71,7 +74,7 @@ class Argmax:
     sources: tuple[str, ...]
 
 
-Layer: TypeAlias = Dense | Convolution | MaxPool | Rescale | Argmax
+Layer: TypeAlias = Dense | Convolution | MaxPool | Rescale | Argmax | Int8Layer
 
 
 @final
@@ -79,11 +82,18 @@ Layer: TypeAlias = Dense | Convolution | MaxPool | Rescale | Argmax
 class Graph:
     """`layers` in the order in which they run, an `Argmax` last.
 
-    A layer names the layers that it reads in `sources`; `INPUT` is the int8 input.
+    A layer names the layers that it reads in `sources`; `INPUT` is the int8 input. A graph has
+    `Int8Layer`s and an `input_scale`, or neither.
     """
 
     input_shape: tuple[int, ...]
     layers: tuple[Layer, ...]
+    input_scale: Scale | None = None
+
+    @property
+    def output_type(self) -> type[np.signedinteger[Any]]:
+        """The type of the values that the `Argmax` reads."""
+        return np.int32 if self.input_scale is None else np.int8
 
     @property
     def logits(self) -> str:
@@ -115,6 +125,8 @@ class Graph:
                     shapes[layer.name] = (channels, height // 2, width // 2)
                 case Rescale():
                     shapes[layer.name] = shapes[layer.sources[0]]
+                case Int8Layer():
+                    shapes[layer.name] = layer.shape
                 case Argmax():
                     shapes[layer.name] = ()
         return shapes

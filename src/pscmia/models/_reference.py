@@ -1,18 +1,23 @@
 """What the firmware must compute, for many records at once."""
 
+import math
+
 import numpy as np
 
 from pscmia._arrays import Array
 from pscmia._kernel import kernel
 from pscmia.models._graph import INPUT, Convolution, Dense, Graph, MaxPool, Rescale
+from pscmia.models.int8 import Int8Layer
 
 _BLOCK = 64
+_BLOCK_VALUES = 2_000_000
 
 
 def integer_logits(graph: Graph, inputs: Array) -> Array:
-    """Return the int32 logits (n, classes) of int8 `inputs` (n, *graph.input_shape)."""
-    blocks = (inputs[start : start + _BLOCK] for start in range(0, len(inputs), _BLOCK))
-    return np.concatenate([_run(graph, block) for block in blocks])
+    """Return what the argmax reads (n, classes), for int8 `inputs` (n, *graph.input_shape)."""
+    rows = min(max(_BLOCK_VALUES // sum(map(math.prod, graph.shapes().values())), 1), _BLOCK)
+    blocks = (inputs[start : start + rows] for start in range(0, len(inputs), rows))
+    return np.concatenate([_run(graph, block).reshape(len(block), -1) for block in blocks])
 
 
 def _run(graph: Graph, inputs: Array) -> Array:
@@ -31,6 +36,8 @@ def _run(graph: Graph, inputs: Array) -> Array:
                 values[layer.name] = np.maximum(rows[..., :-1:2], rows[..., 1::2])
             case Rescale():
                 values[layer.name] = _rescale(x)
+            case Int8Layer():
+                values[layer.name] = layer.run(*(values[name] for name in layer.sources))
     return values[graph.logits]
 
 

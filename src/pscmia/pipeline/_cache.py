@@ -2,8 +2,6 @@
 
 import hashlib
 import io
-import os
-import uuid
 import zipfile
 from collections.abc import Callable, Mapping
 from functools import cache
@@ -13,6 +11,7 @@ from typing import final
 import numpy as np
 
 from pscmia._arrays import Array
+from pscmia._files import write_atomically
 
 _PACKAGE = Path(__file__).parents[1]
 _SOURCE_SUFFIXES = (".py", ".c", ".h", ".S", ".ld")
@@ -36,20 +35,6 @@ def code_key(*packages: str) -> str:
     """Return a digest of subpackages' source, so that a result never outlives its code."""
     paths = (path for name in packages for path in sorted((_PACKAGE / name).rglob("*")))
     return content_key(*(path.read_bytes() for path in paths if path.suffix in _SOURCE_SUFFIXES))
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    """Leave `path` with its old content or with all of the new, whatever happens meanwhile."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
-    try:
-        with temporary.open("xb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 def npz_bytes(arrays: Mapping[str, Array]) -> bytes:

@@ -9,8 +9,9 @@ from typing import final
 import filelock
 
 from pscmia._errors import InputError
+from pscmia._files import write_atomically
 from pscmia.models import Graph
-from pscmia.pipeline._cache import Cache, content_key, npz_arrays, write_atomically
+from pscmia.pipeline._cache import Cache, content_key, npz_arrays
 from pscmia.pipeline._manifest import FORMAT, Manifest, Prepared
 
 MANIFEST = "run.json"

@@ -56,6 +56,10 @@ class Task(NamedTuple):
 @contextmanager
 def connect(task: Task, serial_number: str | None) -> Iterator["ChipWhisperer"]:
     """Open the scope on the USB, with its default clock and pins."""
+    if task.board.programmer is None:
+        raise InputError(
+            f"the {task.board.chip.name} exists only in emulation; prepare another board"
+        )
     library = optional("chipwhisperer", "chipwhisperer")
     try:
         scope = library.scope(sn=serial_number)
@@ -103,7 +107,7 @@ class ChipWhisperer:
 
     def program(self, firmware: Path) -> None:
         """Flash `firmware`, then set the window and the gain from the trials."""
-        programmer = getattr(self._library.programmers, self._task.board.programmer)
+        programmer = getattr(self._library.programmers, str(self._task.board.programmer))
         try:
             self._library.program_target(self._scope, programmer, str(firmware))
         except Exception as error:  # The STM32F programmer raises a bare subclass of this.

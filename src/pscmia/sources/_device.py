@@ -1,7 +1,8 @@
 """A model's firmware on an emulated chip."""
 
 from collections.abc import Callable, Iterator
-from typing import TypeVar, final
+from functools import partial
+from typing import Any, TypeVar, final
 
 import numpy as np
 
@@ -11,6 +12,9 @@ from pscmia.emulator import Machine, Program, Wiring
 from pscmia.firmware import symbols
 
 _Result = TypeVar("_Result")
+
+# In cycles. One layer of a model that fills 2 MB of flash may take far over the usual budget.
+_LONGEST = 10**11
 
 
 @final
@@ -73,14 +77,16 @@ class Device:
         return activity
 
 
-def inference_profile(board: Board, elf: bytes, inputs: Array) -> tuple[Array, Array]:
+def inference_profile(
+    board: Board, elf: bytes, inputs: Array, kind: type[np.signedinteger[Any]] = np.int32
+) -> tuple[Array, Array]:
     """Run `elf` on `inputs`; return its logits, and the cycles (inputs, layers) of each layer."""
     device = Device(board, elf)
-    output = device.machine.variable(symbols.LOGITS).view("<i4")
-    logits = np.empty((len(inputs), len(output)), np.int32)
+    output = device.machine.variable(symbols.LOGITS).view(kind)
+    logits = np.empty((len(inputs), len(output)), kind)
     cycles = np.zeros((len(inputs), len(device.marks) - 1), np.int64)
     for row, record in enumerate(inputs):
-        for layer, taken in device.by_layer(record, device.machine.run):
+        for layer, taken in device.by_layer(record, partial(device.machine.run, budget=_LONGEST)):
             cycles[row, layer] += taken
         logits[row] = output
     return logits, cycles

@@ -32,6 +32,25 @@ void dense_2bit(const int8_t *input, const FLASH int8_t *weights, unsigned input
     }
 }
 
+void dense_levels(const int8_t *input, const FLASH int8_t *weights, unsigned inputs,
+                  unsigned outputs, int32_t *sums, uint8_t bits)
+{
+    const FLASH uint8_t *levels = (const FLASH uint8_t *)weights, *indices = levels + (2 << bits);
+    for (unsigned o = 0; o < outputs; o++) {
+        int32_t sum = 0;
+        uint8_t packed = 0, left = 0;
+        for (unsigned i = 0; i < inputs; i++, packed <<= bits, left -= bits) {
+            if (!left) {
+                packed = *indices++;
+                left = 8;
+            }
+            const FLASH uint8_t *level = levels + 2 * (packed >> (8 - bits));
+            sum += (int16_t)(level[0] | (unsigned)level[1] << 8) * input[i];
+        }
+        sums[o] = sum;
+    }
+}
+
 void widen(const int8_t *input, unsigned count, int32_t *plane)
 {
     for (unsigned i = 0; i < count; i++)

@@ -18,6 +18,11 @@ void dense_8bit(const int8_t *input, const FLASH int8_t *weights, unsigned input
 void dense_2bit(const int8_t *input, const FLASH int8_t *weights, unsigned inputs,
                 unsigned outputs, int32_t *sums);
 
+/* The same for any levels. 2^bits of them come first, as 16-bit numbers; then each weight's index
+ * among them in 1, 2 or 4 bits, the first on top. */
+void dense_levels(const int8_t *input, const FLASH int8_t *weights, unsigned inputs,
+                  unsigned outputs, int32_t *sums, uint8_t bits);
+
 void widen(const int8_t *input, unsigned count, int32_t *plane);
 
 /* A 3 x 3 filter with no padding, ReLU, then a right shift. The output may be the plane itself. */

@@ -1,0 +1,274 @@
+#include "int8.h"
+
+struct multiplier {
+    int32_t factor, shift;
+};
+
+/* The zero points of the first source and of the result, and the result's limits. */
+struct ends {
+    int32_t given, result, low, high;
+};
+
+struct channel {
+    int32_t bias;
+    struct multiplier multiplier;
+};
+
+struct plane {
+    int32_t height, width, channels;
+};
+
+struct pair {
+    int32_t down, across;
+};
+
+struct window {
+    struct plane source, result;
+    struct pair size, stride, dilation, padding;
+};
+
+/* a * b / 2^31, rounding half up. */
+__attribute__((noinline)) static int32_t product(int32_t a, int32_t b)
+{
+#ifdef __AVR__
+    /* There is no 64-bit product to call. */
+    int32_t a_high = a >> 16, b_high = b >> 16, a_low = a & 0xffff, b_low = b & 0xffff;
+    int32_t first = a_high * b_low, second = a_low * b_high;
+    uint32_t rest = ((uint32_t)a_low * b_low >> 16) + 0x4000 + (first & 0x7fff) + (second & 0x7fff);
+    return 2 * (uint32_t)(a_high * b_high) + (first >> 15) + (second >> 15) + (rest >> 15);
+#else
+    return ((int64_t)a * b + (1 << 30)) >> 31;
+#endif
+}
+
+/* value / 2^times, rounding half away from zero. */
+__attribute__((noinline)) static int32_t halved(int32_t value, uint8_t times)
+{
+    if (times > 31)
+        return 0;
+    int32_t mask = ((uint32_t)1 << times) - 1;
+    return (value >> times) + ((value & mask) > (mask >> 1) + (value < 0));
+}
+
+static int32_t scaled(int32_t value, const FLASH struct multiplier *by)
+{
+    int8_t shift = by->shift;
+    if (shift > 0)
+        return product((uint32_t)value << shift, by->factor);
+    return halved(product(value, by->factor), -shift);
+}
+
+static int8_t clamped(int32_t value, const FLASH struct ends *ends)
+{
+    return value < ends->low ? ends->low : value > ends->high ? ends->high : value;
+}
+
+__attribute__((noinline)) static int8_t finished(int32_t sum, const FLASH struct multiplier *by,
+                                                 const FLASH struct ends *ends)
+{
+    return clamped(scaled(sum, by) + ends->result, ends);
+}
+
+static int32_t dot(const int8_t *values, int zero_point, const FLASH int8_t *weights, unsigned count)
+{
+    int32_t sum = 0;
+    while (count--)
+        sum += (*values++ - zero_point) * *weights++;
+    return sum;
+}
+
+void fully_connected(const int8_t *input, const FLASH void *constants, int8_t *output)
+{
+    const FLASH struct {
+        struct ends ends;
+        int32_t rows, inputs, outputs;
+        struct channel channels[]; /* The weights follow. */
+    } *c = constants;
+    const unsigned inputs = c->inputs, outputs = c->outputs;
+    for (unsigned rows = c->rows; rows--; input += inputs) {
+        const FLASH int8_t *weights = (const FLASH int8_t *)(c->channels + outputs);
+        for (unsigned o = 0; o < outputs; o++, weights += inputs) {
+            int32_t sum = c->channels[o].bias + dot(input, c->ends.given, weights, inputs);
+            *output++ = finished(sum, &c->channels[o].multiplier, &c->ends);
+        }
+    }
+}
+
+struct filter {
+    struct ends ends;
+    struct window window;
+    int32_t inputs_a_group, outputs_a_group;
+    struct channel channels[]; /* The weights follow. */
+};
+
+/* One filter at one place. `input` points at its group's first channel. */
+__attribute__((noinline)) static int32_t filtered(const int8_t *input, const FLASH struct filter *c,
+                                                  const FLASH int8_t *weights, int top, int left)
+{
+    const FLASH struct window *w = &c->window;
+    const unsigned height = w->source.height, width = w->source.width, each = c->inputs_a_group;
+    int32_t sum = 0;
+    for (int rows = w->size.down, y = top; rows--; y += w->dilation.down)
+        for (int taps = w->size.across, x = left; taps--; x += w->dilation.across, weights += each)
+            if ((unsigned)y < height && (unsigned)x < width)
+                sum += dot(input + (y * width + x) * (unsigned)w->source.channels, c->ends.given,
+                           weights, each);
+    return sum;
+}
+
+void filter(const int8_t *input, const FLASH void *constants, int8_t *output)
+{
+    const FLASH struct filter *c = constants;
+    const FLASH struct window *w = &c->window;
+    const unsigned outputs = w->result.channels, each = c->inputs_a_group;
+    const unsigned length = (unsigned)w->size.down * (unsigned)w->size.across * each;
+    for (int rows = w->result.height, top = -w->padding.down; rows--; top += w->stride.down) {
+        for (int n = w->result.width, left = -w->padding.across; n--; left += w->stride.across) {
+            const FLASH int8_t *weights = (const FLASH int8_t *)(c->channels + outputs);
+            const int8_t *group = input;
+            for (unsigned o = 0, done = 0; o < outputs; o++, weights += length) {
+                int32_t sum = c->channels[o].bias + filtered(group, c, weights, top, left);
+                *output++ = finished(sum, &c->channels[o].multiplier, &c->ends);
+                if (++done == (unsigned)c->outputs_a_group) {
+                    done = 0;
+                    group += each;
+                }
+            }
+        }
+    }
+}
+
+/* The nearest to a mean of int8 values, half away from zero. An AVR has no division to call. */
+static int average(int32_t sum, int32_t count)
+{
+    int32_t rest = (sum < 0 ? -sum : sum) + (count >> 1), part = count << 7;
+    int quotient = 0;
+    for (uint8_t bit = 128; bit; bit >>= 1, part >>= 1) {
+        if (rest >= part) {
+            rest -= part;
+            quotient |= bit;
+        }
+    }
+    return sum < 0 ? -quotient : quotient;
+}
+
+struct pool {
+    struct ends ends;
+    struct window window;
+    int32_t is_average;
+};
+
+__attribute__((noinline)) static int pooled(const int8_t *input, const FLASH struct pool *c, int top,
+                                            int left)
+{
+    const FLASH struct window *w = &c->window;
+    const unsigned height = w->source.height, width = w->source.width;
+    int32_t sum = 0, count = 0;
+    int8_t largest = INT8_MIN;
+    for (int rows = w->size.down, y = top; rows--; y++) {
+        for (int taps = w->size.across, x = left; taps--; x++) {
+            if ((unsigned)y < height && (unsigned)x < width) {
+                int8_t value = input[(y * width + x) * (unsigned)w->source.channels];
+                largest = value > largest ? value : largest;
+                sum += value;
+                count++;
+            }
+        }
+    }
+    return c->is_average ? average(sum, count) : largest;
+}
+
+void pool(const int8_t *input, const FLASH void *constants, int8_t *output)
+{
+    const FLASH struct pool *c = constants;
+    const FLASH struct window *w = &c->window;
+    for (int rows = w->result.height, top = -w->padding.down; rows--; top += w->stride.down)
+        for (int n = w->result.width, left = -w->padding.across; n--; left += w->stride.across)
+            for (unsigned channel = 0; channel < (unsigned)w->source.channels; channel++)
+                *output++ = clamped(pooled(input + channel, c, top, left), &c->ends);
+}
+
+void mean(const int8_t *input, const FLASH void *constants, int8_t *output)
+{
+    const FLASH struct {
+        struct ends ends;
+        int32_t outer, along, inner;
+        struct multiplier multiplier;
+    } *c = constants;
+    const unsigned along = c->along, inner = c->inner;
+    for (unsigned outer = c->outer; outer--; input += along * inner) {
+        for (unsigned i = 0; i < inner; i++) {
+            int32_t sum = 0;
+            for (unsigned at = 0; at < along; at++)
+                sum += input[at * inner + i] - (int)c->ends.given;
+            *output++ = finished(sum, &c->multiplier, &c->ends);
+        }
+    }
+}
+
+void add(const int8_t *first, const int8_t *second, const FLASH void *constants, int8_t *output)
+{
+    const FLASH struct {
+        struct ends ends;
+        int32_t count, second_zero_point, unit;
+        struct multiplier first, second, sum;
+    } *c = constants;
+    for (unsigned count = c->count; count--;) {
+        int32_t a = scaled((*first++ - c->ends.given) * c->unit, &c->first);
+        int32_t b = scaled((*second++ - c->second_zero_point) * c->unit, &c->second);
+        *output++ = finished(a + b, &c->sum, &c->ends);
+    }
+}
+
+/* 1 / (1 + x) for x from 0 to 1, both with 31 bits after the point: Newton's steps with 29. */
+static int32_t reciprocal_of_one_plus(uint32_t x)
+{
+    int32_t half = (x + 0x80000000) >> 1;
+    int32_t guess = 1515870810 + product(half, -1010580540); /* 48/17 - 32/17 half */
+    for (uint8_t step = 0; step < 3; step++)
+        guess += 4 * product(guess, ((int32_t)1 << 29) - product(half, guess));
+    return guess >= (int32_t)1 << 30 ? INT32_MAX : 2 * guess;
+}
+
+void softmax(const int8_t *input, const FLASH void *constants, int8_t *output)
+{
+    const FLASH struct {
+        struct ends ends;
+        int32_t rows, classes, exponentials[256];
+    } *c = constants;
+    const unsigned classes = c->classes;
+    for (unsigned rows = c->rows; rows--; input += classes) {
+        int largest = input[argmax(input, classes)];
+        uint32_t total = 0;
+        for (unsigned i = 0; i < classes; i++)
+            total += halved(c->exponentials[largest - input[i]], 12);
+        uint8_t shift = 35;
+        for (; !(total & 0x80000000); shift--)
+            total <<= 1;
+        int32_t share = reciprocal_of_one_plus(total - 0x80000000);
+        for (unsigned i = 0; i < classes; i++) {
+            int32_t chance = product(share, c->exponentials[largest - input[i]]);
+            *output++ = clamped(halved(chance, shift) - 128, &c->ends);
+        }
+    }
+}
+
+void look_up(const int8_t *input, const FLASH void *constants, int8_t *output)
+{
+    const FLASH struct {
+        struct ends ends;
+        int32_t count;
+        int8_t table[256];
+    } *c = constants;
+    for (unsigned count = c->count; count--;)
+        *output++ = c->table[*input++ + 128];
+}
+
+unsigned argmax(const int8_t *values, unsigned count)
+{
+    unsigned best = 0;
+    for (unsigned i = 1; i < count; i++)
+        if (values[i] > values[best])
+            best = i;
+    return best;
+}

@@ -1,0 +1,16 @@
+/* Kernels for int8 models that give TFLite Micro's results. Channels come last.
+ * Each takes its layer's constants, which _int8.py lays out as the structures in int8.c. */
+#pragma once
+
+#include "kernels.h"
+
+void fully_connected(const int8_t *input, const FLASH void *constants, int8_t *output);
+void filter(const int8_t *input, const FLASH void *constants, int8_t *output);
+void pool(const int8_t *input, const FLASH void *constants, int8_t *output);
+void mean(const int8_t *input, const FLASH void *constants, int8_t *output);
+void add(const int8_t *first, const int8_t *second, const FLASH void *constants, int8_t *output);
+void softmax(const int8_t *input, const FLASH void *constants, int8_t *output);
+void look_up(const int8_t *input, const FLASH void *constants, int8_t *output);
+
+/* The index of the largest value; the first wins. */
+unsigned argmax(const int8_t *values, unsigned count);

@@ -1,0 +1,62 @@
+"""Choose the importer for a file, and word its failures."""
+
+import io
+import math
+import operator
+import struct
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from pscmia._errors import InputError
+from pscmia.importers._bitnet import read_header
+from pscmia.importers._tflite import read_tflite
+from pscmia.models import Graph, integer_logits
+
+# Several times the largest board's flash, even as text.
+_MOST_BYTES = 32 << 20
+
+
+def _read_own(content: bytes) -> Graph:
+    with np.load(io.BytesIO(content), allow_pickle=False) as archive:
+        if sum(member.file_size for member in archive.zip.infolist()) > _MOST_BYTES:
+            raise InputError(f"it unpacks to over {_MOST_BYTES:,} bytes")
+        if "graph" not in archive:
+            raise InputError("it is not a model from the `models` folder of a run")
+        graph = Graph.from_arrays(dict(archive))
+    if not 0 < math.prod(map(operator.index, graph.input_shape)) <= _MOST_BYTES:
+        raise InputError(f"its input has the shape {graph.input_shape}")
+    if any(layer.bits not in (2, 8) or layer.weights.dtype != np.int8 for layer in graph.weighted):
+        raise InputError("its weights are not of 2 or 8 bits")
+    # Layers that do not fit each other fail here.
+    integer_logits(graph, np.zeros((1, *graph.input_shape), np.int8))
+    return graph
+
+
+IMPORTERS: dict[str, Callable[[bytes], Graph]] = {
+    ".tflite": read_tflite,
+    ".h": read_header,
+    ".npz": _read_own,
+}
+
+
+def load_model(path: Path) -> Graph:
+    """Return the model in a file, which is read as data and never run."""
+    if path.suffix.lower() not in IMPORTERS:
+        raise InputError(f"{path} is of an unknown kind; use one of: {', '.join(IMPORTERS)}")
+    if not path.is_file():
+        raise InputError(f"{path} is not a file; check the path")
+    if (size := path.stat().st_size) > _MOST_BYTES:
+        raise InputError(f"{path} has {size:,} bytes, and a model may have {_MOST_BYTES:,}")
+    try:
+        return IMPORTERS[path.suffix.lower()](path.read_bytes())
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    # A flatbuffer is not checked as a whole, so a damaged one fails wherever it is first read.
+    except (
+        *(struct.error, zipfile.BadZipFile, EOFError, ArithmeticError),
+        *(LookupError, ValueError, TypeError, AttributeError),
+    ) as error:
+        raise InputError(f"{path} is damaged ({error!r:.200}); export it again") from error
