@@ -81,6 +81,11 @@ def ours(path):
         return sum(parallel_map(lambda span: len(file.read(*span)), file.spans()))
 
 
+def read_and_free(read, path):
+    """Ours gives its memory back before it returns, so that counts on both sides."""
+    read(path)
+
+
 def compare(names):
     print("| File | Plain read | Large: ours | Theirs | Ratio | Small: ours | Theirs |")
     print("|---|---|--:|--:|--:|--:|--:|")
@@ -91,7 +96,10 @@ def compare(names):
             with TemporaryDirectory() as folder:
                 WRITERS[name](path := Path(folder) / name, rng.integers(400, 600, shape, np.int16))
                 os.sync()
-                rounds = [[once(partial(r, path))[0] for r in (ours, peer)] for _ in range(6)]
+                rounds = [
+                    [once(partial(read_and_free, r, path))[0] for r in (ours, peer)]
+                    for _ in range(6)
+                ]
                 times += np.median(rounds[1:], axis=0).tolist()
         cells = [
             *map(duration, times[:2]),

@@ -60,5 +60,7 @@ class Budget(Study):
                 axes.fill_between(list(own), low, high, color=colour, alpha=0.12, linewidth=0)
             axes.axhline(0.5 if name == "auc" else 0.01, linestyle=":", color="grey")
             axes.set(title=title, xscale="log", xlabel="Profiling captures", ylabel=_FIGURES[name])
+            axes.set_xticks(list(own), map(str, own))
+            axes.minorticks_off()
             axes.legend(frameon=False)
         yield Plot("budget", "Strength against captures; the last point has repeats", figure)
