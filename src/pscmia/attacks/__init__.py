@@ -8,9 +8,9 @@ from pscmia.attacks._attack import Attack, Candidates, Evidence, Extracted, Mean
 from pscmia.attacks._calibrated import Calibrated, CalibratedLogits, CalibratedNoLabel
 from pscmia.attacks._confidence import Confidence
 from pscmia.attacks._correctness import Correctness
-from pscmia.attacks._difficulty import difficulty
+from pscmia.attacks._difficulty import REFERENCES, difficulty
 from pscmia.attacks._entropy import Entropy
-from pscmia.attacks._label_only import LabelOnly
+from pscmia.attacks._label_only import LABEL_ONLY_REFERENCES, LabelOnly
 from pscmia.attacks._lira import Lira
 from pscmia.attacks._localise import LONGEST_WINDOW, Localisation, localise, symmetric_kl
 from pscmia.attacks._loss import Loss
@@ -44,8 +44,10 @@ __all__ = [
     "CLASSIFIERS",
     "COMPONENTS",
     "DEFAULT_ATTACKS",
+    "LABEL_ONLY_REFERENCES",
     "LONGEST_WINDOW",
     "PAPER_ATTACKS",
+    "REFERENCES",
     "Attack",
     "Candidates",
     "EndTemplate",

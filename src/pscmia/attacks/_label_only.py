@@ -14,7 +14,7 @@ from pscmia.attacks._outputs import best_threshold
 from pscmia.data import full_scale
 
 _STEPS = 30
-_REFERENCES = 256
+LABEL_ONLY_REFERENCES = 256
 # So many of the shadows' records set the threshold.
 _THRESHOLD_RECORDS = 500
 # Where all references agree, this keeps the Gaussian from being a step. Distances count steps.
@@ -47,7 +47,7 @@ class LabelOnly(Attack):
     sees = Evidence.LABELS
 
     def fit(self, profiling: Candidates, member: Array) -> Self:
-        self._references, seed = self.means.references(_REFERENCES), self.means.seed
+        self._references, seed = self.means.references(LABEL_ONLY_REFERENCES), self.means.seed
         rows = generator(seed, "threshold records").permutation(len(member))[:_THRESHOLD_RECORDS]
         unseen = np.array([~np.isin(profiling.records[rows], r.records) for r in self._references])
         usable = unseen.any(axis=0)

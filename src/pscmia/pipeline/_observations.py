@@ -14,6 +14,7 @@ from pscmia.attacks import (
     Attack,
     Candidates,
     Evidence,
+    Extracted,
     Localisation,
     Means,
     difficulty,
@@ -43,6 +44,10 @@ class Sides(NamedTuple):
     profiling: Array
     scored: Array
     member: Array
+
+
+def _arrays(result: Scores | Extracted) -> dict[str, Array]:
+    return {field: np.asarray(value) for field, value in result._asdict().items()}
 
 
 @final
@@ -91,8 +96,7 @@ class Observations:
         def compute() -> dict[str, Array]:
             profiling, target, remark = self._extracted(kind)
             attack = kind(self._means).fit(profiling, self.sides.member)
-            scores = Scores(attack.score(target), attack.threshold, attack.remark or remark)
-            return {field: np.asarray(value) for field, value in scores._asdict().items()}
+            return _arrays(Scores(attack.score(target), attack.threshold, attack.remark or remark))
 
         choices = self.sides.member, self._settings.classifier if name == "pscmia" else None
         arrays = self._folder.cache.fetch(name, content_key(self._key(kind), *choices), compute)
@@ -145,8 +149,7 @@ class Observations:
             return profiling, target, ""
 
         def compute() -> dict[str, Array]:
-            extracted = extract(profiling, target, self._means)
-            return {field: np.asarray(value) for field, value in extracted._asdict().items()}
+            return _arrays(extract(profiling, target, self._means))
 
         found = self._folder.cache.fetch(extract.__name__, self._key(kind), compute)
         return (
@@ -157,11 +160,11 @@ class Observations:
 
     def _candidates(self, kind: type[Attack] | None, *, target: bool) -> Candidates:
         rows, sees = self._rows.take(chosen := self._chosen(target)), kind and kind.sees
-        is_power = kind is not None and sees is Evidence.POWER
+        span = self._span(kind) if kind and sees is Evidence.POWER else None
         return Candidates(
             rows.label,
             rows.model,
-            traces=self.recording.aligned(chosen, self._span(kind)) if kind and is_power else None,
+            traces=None if span is None else self.recording.aligned(chosen, span),
             logits=rows.logits if sees is Evidence.SCORES or not target else None,
             inputs=rows.inputs,
             query=self.predicted_labels if sees is Evidence.LABELS else None,

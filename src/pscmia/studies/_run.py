@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TypeAlias, final
 
 from pscmia._errors import InputError, unknown_name
-from pscmia.attacks import PAPER_ATTACKS
+from pscmia.attacks import LABEL_ONLY_REFERENCES, PAPER_ATTACKS, REFERENCES
 from pscmia.boards import BOARDS
 from pscmia.pipeline import Plan, RunFolder, Settings, load_inputs, open_folder, resolve_settings
 from pscmia.sources import EmulatedScope
@@ -146,9 +146,10 @@ def _state_disk_need(path: Path, plans: Sequence[Plan]) -> None:
         # Inputs; up to ten sets of 50 features, with their basis; the references and their answers.
         kept += rows * plan.inputs[0].size + 10 * 50 * 4 * (rows + samples)
         weights = sum(layer.weights.size for layer in plan.graph.weighted)
-        kept += (settings.references or 16) * (weights + 8 * rows * len(plan.classes))
+        kept += (settings.references or REFERENCES) * (weights + 8 * rows * len(plan.classes))
         if "label_only" in settings.attack:
-            kept += (settings.references or 256) * (weights + 30 * len(plan.partitions[-1].records))
+            references = settings.references or LABEL_ONLY_REFERENCES
+            kept += references * (weights + 30 * len(plan.partitions[-1].records))
     existing = next(each for each in (path, *path.absolute().parents) if each.exists())
     free = shutil.disk_usage(existing).free
     need = (
