@@ -44,7 +44,7 @@ def records(kind, count, seed):
             logits=logits[rows] if own or kind.sees is Evidence.SCORES else None,
             inputs=inputs[rows],
             query=query if kind.sees is Evidence.LABELS else None,
-            records=(1000 * seed + np.arange(count))[rows],
+            groups=(1000 * seed + np.arange(count))[rows],
         )
 
     return candidates, member
@@ -55,7 +55,7 @@ class Guesser:
 
     def __init__(self, seed):
         rng = np.random.default_rng(seed)
-        self.weights, self.records = rng.normal(0, 0.002, (30, 2)), rng.choice(400, 100)
+        self.weights, self.groups = rng.normal(0, 0.002, (30, 2)), rng.choice(400, 100)
 
     def logits(self, inputs):
         return inputs @ self.weights
@@ -112,14 +112,14 @@ def test_margins_are_exact_where_probabilities_round_to_one():
 def test_lira_and_rmia_follow_their_formulas_and_skip_references_that_saw_the_record():
     class Fixed:
         def __init__(self, margin, records):
-            self.margin, self.records = margin, np.array(records)
+            self.margin, self.groups = margin, np.array(records)
 
         def logits(self, inputs):
             return np.tile([self.margin, 0.0], (len(inputs), 1))
 
     means = Means(references=lambda _: [Fixed(-1, []), Fixed(1, []), Fixed(30, [0, 1])])
     logits, both = np.float32([[2, 0], [-1, 0]]), np.arange(2)
-    given = Candidates(0 * both, 0 * both, logits=logits, inputs=both, records=both)
+    given = Candidates(0 * both, 0 * both, logits=logits, inputs=both, groups=both)
     lira, rmia = (ATTACKS[name](means).fit(given, both == 0) for name in ("lira", "rmia"))
     np.testing.assert_allclose(lira.score(given), norm.logcdf([2, -1]), rtol=1e-6)
     # Every `a` parts these two records, so the first is kept.

@@ -129,8 +129,8 @@ def test_label_only_finds_the_members_of_a_model_that_memorises(small_data, run)
 def test_no_reference_trains_on_a_record_of_the_target(run, small_result):
     folder = RunFolder(run)
     for reference in References(folder, folder.manifest.settings)(16):
-        assert len(set(reference.records)) == small_result.target.members
-        assert not set(reference.records) & set(small_result.records)
+        assert len(set(reference.groups)) == small_result.target.members
+        assert not set(reference.groups) & set(small_result.records)
 
 
 def test_a_list_that_leaves_out_the_hardest_records_fails_input_only(tmp_path):

@@ -141,7 +141,7 @@ def test_the_units_of_a_tables_columns_do_not_matter():
 
 @settings(derandomize=True, deadline=None, max_examples=40, database=None)
 @given(
-    sizes=st.lists(st.integers(80, 150), min_size=2, max_size=5),
+    sizes=st.lists(st.integers(80, 120), min_size=2, max_size=5),
     shadows=st.integers(1, 4),
     train_size=st.none() | st.integers(10, 16),
     seed=st.integers(0, 99),
@@ -177,8 +177,10 @@ def test_acquisition_order_says_nothing_of_membership_or_class():
 @pytest.mark.parametrize(
     ("sizes", "train_size", "words"),
     [
-        ((100, 19), None, "class 'b' has 19 distinct records, and 5 models need 20"),
-        ((100, 50), 12, "class 'b' has 50 .* use --train-size 10 or less"),
+        ((20, 10), None, "30 distinct records give 5 models 3 members each"),
+        ((100, 1), None, r"from 1 class\(es\)"),
+        ((70, 50), 12, "use --train-size 10 or less"),
+        ((100, 50), 16, "use --train-size 15 or less"),
         ((100, 50), 3, "use --train-size 4 or more"),
     ],
 )

@@ -2,10 +2,10 @@ from dataclasses import astuple, replace
 
 import numpy as np
 import pytest
-from scipy.stats import norm
+from scipy.stats import binomtest, norm
 from sklearn.metrics import roc_auc_score, roc_curve
 
-from pscmia.evaluation import Sample, balanced_rows, epsilon_bound, failed, input_only, judge
+from pscmia.evaluation import Sample, balanced_rows, epsilon_bound, failed, input_only, judge, share
 
 
 def metrics_of(scores, member, threshold=0.5):
@@ -89,8 +89,8 @@ def test_a_failed_control_overrules_any_attack(p_value, verdict):
 def test_the_share_of_the_ceiling_is_given_only_where_the_ceiling_finds_members():
     member, rng = np.arange(4000) % 2 == 0, np.random.default_rng(0)
     sample, noise = Sample(member, 0 * member, "a", 0), rng.normal(size=4000)
-    share, (low, high) = sample.share_of_tpr(noise + member, noise + 2 * member)
-    assert low < norm.sf(2.326 - 1) / norm.sf(2.326 - 2) < high < 2 * share
+    value, (low, high) = sample.share_of_tpr(noise + member, noise + 2 * member)
+    assert low < norm.sf(2.326 - 1) / norm.sf(2.326 - 2) < high < 2 * value
     assert sample.share_of_tpr(noise, noise) is None
 
 
@@ -125,3 +125,49 @@ def test_evaluation_takes_equal_numbers_from_each_class():
     rows = balanced_rows(labels, member, seed=0)
     assert labels[rows].tolist() == [0, 0, 0, 0, 2, 2]
     assert member[rows].tolist() == [1, 1, 0, 0, 0, 1]
+
+
+def patients(seed, count, shift=0):
+    """Scores that are mostly the patient's own, from patients with 3 to 40 records."""
+    rng = np.random.default_rng(seed)
+    groups = np.repeat(np.arange(count), rng.integers(3, 40, count))
+    member, labels = rng.permutation(count)[groups] % 2 == 0, groups % 2
+    rows = balanced_rows(labels, member, seed=0)
+    scores = rng.normal(size=count)[groups] + rng.normal(size=len(groups)) + shift * member
+    return Sample(member[rows], labels[rows], "ab", seed, groups=groups[rows]), scores[rows]
+
+
+@pytest.mark.parametrize("count", [12, 40])
+def test_with_groups_false_alarms_are_rare_and_intervals_cover(count):
+    grouped = [sample.measure(x, 0) for sample, x in (patients(n, count) for n in range(100))]
+    assert sum(each.p_value < 0.05 for each in grouped) <= 9
+    assert sum(each.auc_ci[0] <= 0.5 <= each.auc_ci[1] for each in grouped) >= 91
+    alone = (
+        s._replace(groups=None).measure(x, 0) for s, x in (patients(n, count) for n in range(40))
+    )
+    assert sum(each.p_value < 0.05 for each in alone) >= 6
+    sample, scores = patients(0, count, shift=3)
+    assert sample.measure(scores, 0).p_value < 0.01
+
+
+def test_input_only_does_not_mistake_a_patient_for_a_flaw():
+    def fails(seed, shift):
+        sample, ease = patients(seed, 40, shift)
+        own = np.random.default_rng(seed).normal(size=(2, len(ease), 40))
+        return failed(input_only(sample, own[0][sample.groups] + own[1], ease))
+
+    assert sum(fails(seed, 0) for seed in range(40)) <= 1
+    assert fails(0, 3)
+
+
+def test_a_shares_interval_is_wilsons_and_counts_like_records_once():
+    hits, ones = np.arange(200) < 150, np.ones(200)
+    wilson = binomtest(150, 200).proportion_ci(method="wilson")
+    assert share(hits, ones, None)[1] == pytest.approx(wilson)
+    assert np.ptp(share(hits, ones, np.arange(200) // 10)[1]) > 3 * np.ptp(wilson)
+
+
+def test_badly_matched_shadows_turn_only_not_detected_into_inconclusive():
+    for figures, verdict in (((0.5, 0.53, 0.5), "inconclusive"), ((0.7, 0.74, 1e-9), "leaks")):
+        finding = judge({"a": attack(*figures)}, {}, membership_known=True, weakness="a gap.")
+        assert finding.verdict == verdict

@@ -7,10 +7,11 @@ import pytest
 from helpers import paper_cnn, paper_fc, random_inputs
 
 from pscmia.data import load_dataset, model_inputs
-from pscmia.models import ARCHITECTURES, Graph, Recipe, integer_logits, recipe_for
+from pscmia.models import ARCHITECTURES, Graph, Recipe, float_logits, integer_logits, recipe_for
 from pscmia.models._convolution import chain_backward, chain_forward
+from pscmia.models._descent import epoch_batches
 from pscmia.models._reference import _rescale
-from pscmia.models.training import _batches, float_logits, train
+from pscmia.models.training import train
 
 
 @pytest.mark.parametrize(
@@ -41,7 +42,7 @@ def test_a_graph_survives_its_file():
 
 @pytest.mark.parametrize("records", [7, 125, 251, 2000])
 def test_every_epoch_trains_on_every_member(records):
-    epochs = _batches(records, Recipe(epochs=3), np.random.default_rng(0)).reshape(3, -1)
+    epochs = epoch_batches(records, Recipe(epochs=3), np.random.default_rng(0)).reshape(3, -1)
     assert all(set(epoch) == set(range(records)) for epoch in epochs.tolist())
 
 

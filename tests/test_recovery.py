@@ -45,7 +45,7 @@ def recover(name, change=lambda traces: traces):
     def candidates(traces, logits):
         nothing = np.zeros(len(traces), int)
         return Candidates(
-            nothing, nothing, Traces.from_array(change(traces)), logits, nothing, records=nothing
+            nothing, nothing, Traces.from_array(change(traces)), logits, nothing, groups=nothing
         )
 
     shadows = zip(*(captured(name, seed) for seed in range(1, 7)), strict=True)

@@ -158,8 +158,8 @@ def test_one_process_works_in_a_folder_at_a_time(run):
 def test_a_later_format_and_names_that_leave_the_folder_are_refused(run):
     edit_manifest(run, lambda manifest: manifest["written"].update({"../other.txt": ["00"]}))
     assert_refused(run, lambda: pscmia.analyze(run), "is damaged")
-    edit_manifest(run, lambda manifest: manifest.update(format=2))
-    assert_refused(run, lambda: pscmia.analyze(run), "has format 2.*upgrade")
+    edit_manifest(run, lambda manifest: manifest.update(format=3))
+    assert_refused(run, lambda: pscmia.analyze(run), "has format 3.*upgrade")
 
 
 def test_records_as_a_spreadsheet_saves_them_give_the_same_figures(run, small_result):

@@ -1,7 +1,6 @@
 """Run a trained model on inputs, on the host or on an emulated chip."""
 
 import io
-import math
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +13,7 @@ from pscmia._errors import InputError, unknown_name
 from pscmia._files import write_atomically
 from pscmia._parallel import parallel_map, worker_count
 from pscmia.boards import BOARDS
+from pscmia.data import reshaped
 from pscmia.firmware import build_firmware
 from pscmia.importers import load_model
 from pscmia.models import Graph, integer_logits
@@ -89,13 +89,7 @@ def _read_npy(path: Path) -> Array:
 
 
 def _codes(graph: Graph, inputs: Array) -> Array:
-    shape = graph.input_shape
-    ours, theirs = ([length for length in each if length > 1] for each in (shape, inputs.shape[1:]))
-    is_flat = min(len(ours), len(theirs)) < 2 and math.prod(ours) == math.prod(theirs)
-    if inputs.ndim == 0 or inputs.size == 0 or not (ours == theirs or is_flat):
-        expected = ", ".join(map(str, ("records", *shape)))
-        raise InputError(f"the inputs have the shape {inputs.shape}, expected ({expected})")
-    inputs = inputs.reshape(-1, *shape)
+    inputs = reshaped(inputs, graph.input_shape, resize=False)
     if inputs.dtype == np.int8:
         return inputs
     if inputs.dtype.kind != "f" or graph.input_scale is None:

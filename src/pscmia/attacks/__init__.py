@@ -14,7 +14,14 @@ from pscmia.attacks._label_only import LABEL_ONLY_REFERENCES, LabelOnly
 from pscmia.attacks._lira import Lira
 from pscmia.attacks._localise import LONGEST_WINDOW, Localisation, localise, symmetric_kl
 from pscmia.attacks._loss import Loss
-from pscmia.attacks._per_class import CLASSIFIERS, PerClass, scaled_classifier, sklearn_on_threads
+from pscmia.attacks._per_class import (
+    CLASSIFIERS,
+    FEWEST_EXAMPLES,
+    PerClass,
+    own_classifiers,
+    scaled_classifier,
+    sklearn_on_threads,
+)
 from pscmia.attacks._pscmia import BY_VALIDATION, COMPONENTS, Pscmia
 from pscmia.attacks._rmia import Rmia
 from pscmia.attacks._shadow import Shadow
@@ -44,6 +51,7 @@ __all__ = [
     "CLASSIFIERS",
     "COMPONENTS",
     "DEFAULT_ATTACKS",
+    "FEWEST_EXAMPLES",
     "LABEL_ONLY_REFERENCES",
     "LONGEST_WINDOW",
     "PAPER_ATTACKS",
@@ -59,6 +67,7 @@ __all__ = [
     "Pscmia",
     "difficulty",
     "localise",
+    "own_classifiers",
     "scaled_classifier",
     "sklearn_on_threads",
     "symmetric_kl",

@@ -25,11 +25,11 @@ class Evidence(StrEnum):
 class Candidates:
     """Records that a model has run on. Their membership is no part of this type.
 
-    `labels` (n,) are class indices, `models` (n,) name the model that ran on each, and `records`
-    number the int8 `inputs`. An attack is given only the evidence that it declares: aligned
-    `traces`, `logits` (n, classes), or `query(model, inputs)`, which gives that model's predicted
-    labels. The attacker's own shadows show their logits to any attack. `features` are what the
-    attack's `extract` made of these records.
+    `labels` (n,) are class indices, `models` (n,) name the model that ran on each, and `groups`
+    number the int8 `inputs`, or the people that they come from. An attack is given only the
+    evidence that it declares: aligned `traces`, `logits` (n, classes), or `query(model, inputs)`,
+    which gives that model's predicted labels. The attacker's own shadows show their logits to any
+    attack. `features` are what the attack's `extract` made of these records.
     """
 
     labels: Array
@@ -38,7 +38,7 @@ class Candidates:
     logits: Array | None = None
     inputs: Array | None = None
     query: Callable[[str, Array], Array] | None = None
-    records: Array = field(default_factory=lambda: np.empty(0))
+    groups: Array = field(default_factory=lambda: np.empty(0))
     features: Array | None = None
 
     def predicted_labels(self, rows: Array, queries: Array) -> Array:
@@ -53,9 +53,9 @@ class Candidates:
 
 
 class Reference(Protocol):
-    """A model of the target's architecture that the attacker trained in software, on `records`."""
+    """A model of the target's architecture that the attacker trained in software, on `groups`."""
 
-    records: Array
+    groups: Array
 
     def logits(self, inputs: Array) -> Array: ...
 
@@ -68,11 +68,13 @@ class Means:
     """What the attacker brings, beside the shadows.
 
     `references(count)` gives that many reference models, unless the user asked for another number.
+    With `full_scale`, the device takes only inputs whose largest magnitude is 127.
     """
 
     seed: int = 0
     classifier: str = "extra_trees"
     references: Callable[[int], Sequence[Reference]] = lambda _: ()
+    full_scale: bool = True
 
 
 class Extracted(NamedTuple):

@@ -43,7 +43,7 @@ def opinions(candidates: Candidates, means: Means) -> Opinions:
     assert candidates.inputs is not None
     references, inputs = means.references(REFERENCES), candidates.inputs
     logits = np.array(list(parallel_map(lambda each: each.logits(inputs), references)))
-    unseen = np.array([~np.isin(candidates.records, each.records) for each in references])
+    unseen = np.array([~np.isin(candidates.groups, each.groups) for each in references])
     return Opinions(logits, unseen | ~unseen.any(axis=0))
 
 

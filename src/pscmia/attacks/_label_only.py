@@ -21,12 +21,13 @@ _THRESHOLD_RECORDS = 500
 _LEAST_SPREAD = 0.1
 
 
-def path_to_fixed_point(inputs: Array) -> Array:
+def path_to_fixed_point(inputs: Array, rescale: bool = True) -> Array:
     """Return (n, 30, ...) queries, from each record towards a constant at its largest value."""
     paths = []
     for record in inputs.astype(np.float64):
         shares = np.arange(_STEPS).reshape(-1, *[1] * record.ndim) / _STEPS
-        paths.append(full_scale(record + shares * (record.max() - record)))
+        path = record + shares * (record.max() - record)
+        paths.append(full_scale(path) if rescale else np.rint(path))
     return np.array(paths, np.int8)
 
 
@@ -49,7 +50,7 @@ class LabelOnly(Attack):
     def fit(self, profiling: Candidates, member: Array) -> Self:
         self._references, seed = self.means.references(LABEL_ONLY_REFERENCES), self.means.seed
         rows = generator(seed, "threshold records").permutation(len(member))[:_THRESHOLD_RECORDS]
-        unseen = np.array([~np.isin(profiling.records[rows], r.records) for r in self._references])
+        unseen = np.array([~np.isin(profiling.groups[rows], r.groups) for r in self._references])
         usable = unseen.any(axis=0)
         scores = self._relative_distance(profiling, rows[usable], unseen[:, usable])
         self.threshold = best_threshold(scores, member[rows[usable]])
@@ -62,8 +63,8 @@ class LabelOnly(Attack):
         self, candidates: Candidates, rows: Array, unseen: Array | bool
     ) -> Array:
         assert candidates.inputs is not None
-        paths, labels = path_to_fixed_point(candidates.inputs[rows]), candidates.labels[rows]
-        queries = paths.reshape(-1, *paths.shape[2:])
+        paths = path_to_fixed_point(candidates.inputs[rows], self.means.full_scale)
+        queries, labels = paths.reshape(-1, *paths.shape[2:]), candidates.labels[rows]
 
         def distance(reference: Reference) -> Array:
             return boundary_distance(reference.labels(queries).reshape(len(rows), -1), labels)

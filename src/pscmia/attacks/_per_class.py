@@ -23,6 +23,9 @@ from pscmia.attacks._attack import Candidates
 
 _TREES = 500
 _MOST_LEAVES = 1_000_000
+# A class needs so many members, and non-members, for a classifier of its own.
+FEWEST_EXAMPLES = 10
+_POOLED = -1
 
 # The paper's attack models (IV-E), each made from a seed.
 CLASSIFIERS: dict[str, Callable[[int], BaseEstimator]] = {
@@ -53,6 +56,14 @@ def scaled_classifier(name: str, seed: int) -> Pipeline:
     return make_pipeline(StandardScaler(), CLASSIFIERS[name](seed % 2**32))
 
 
+def own_classifiers(labels: Array, member: Array) -> Array:
+    """Return the classes that have enough profiling rows. All others share a pooled classifier."""
+    counts = np.minimum(*(np.bincount(labels, side) for side in (member, ~member)))
+    # Where even the pool is too small, it has nothing to offer.
+    fewest = FEWEST_EXAMPLES if min(member.sum(), (~member).sum()) >= FEWEST_EXAMPLES else 1
+    return np.flatnonzero(counts >= fewest)
+
+
 def validation_auc(
     classifier: str, features: Array, profiling: Candidates, member: Array, seed: int
 ) -> float:
@@ -61,8 +72,7 @@ def validation_auc(
     for shadow in np.unique(profiling.models):
         held, labels = profiling.models == shadow, profiling.labels
         fitted = PerClass(classifier, seed=seed).fit(features[~held], labels[~held], member[~held])
-        held &= np.isin(labels, labels[~held & member]) & np.isin(labels, labels[~held & ~member])
-        if len(set(member[held])) == 2:
+        if len(set(member[held])) == len(set(member[~held])) == 2:
             scores = fitted.probability(features[held], labels[held])
             aucs.append(roc_auc_score(member[held], scores))
     return float(np.mean(aucs or 0.5))
@@ -85,10 +95,11 @@ class PerClass:
 
     def probability(self, features: Array, labels: Array) -> Array:
         """Return the probability of membership of each row, by the classifier of its class."""
-        scores = np.empty(len(labels))
+        scores, has_own = np.empty(len(labels)), own_classifiers(self._labels, self._member)
+        labels = np.where(np.isin(labels, has_own), labels, _POOLED)
 
         def score_class(label: int) -> None:
-            own, rows = self._labels == label, labels == label
+            own, rows = (self._labels == label) | (label == _POOLED), labels == label
             model = scaled_classifier(self.classifier, derive_seed(self.seed, "classifier", label))
             scores[rows] = _votes(model, self._features[own], self._member[own], features[rows])
 

@@ -18,9 +18,15 @@ class Shadow(Attack):
 
     def fit(self, profiling: Candidates, member: Array) -> Self:
         self._attack_models = PerClass("logistic", seed=self.means.seed)
-        self._attack_models.fit(np.exp(log_probabilities(profiling)), profiling.labels, member)
+        self._attack_models.fit(_probabilities(profiling), profiling.labels, member)
         return self
 
     def score(self, candidates: Candidates) -> Array:
-        probabilities = np.exp(log_probabilities(candidates))
-        return self._attack_models.probability(probabilities, candidates.labels)
+        return self._attack_models.probability(_probabilities(candidates), candidates.labels)
+
+
+def _probabilities(candidates: Candidates) -> Array:
+    """The true class comes first, so that a pooled classifier knows where to look."""
+    values = np.exp(log_probabilities(candidates))
+    columns = (np.arange(values.shape[1]) + candidates.labels[:, None]) % values.shape[1]
+    return np.take_along_axis(values, columns, axis=1)

@@ -79,9 +79,33 @@ def _takes_settings(action: Callable[..., None]) -> None:
             _option(
                 "NAME|PATH",
                 "digits, mnist, fashion-mnist, cifar10 or cinic10; NAME=PATH for your copy of one; "
-                "an .npz with x and y; or a folder of IDX files.",
+                "an .npz with x and y; a CSV table; or a folder of pictures or IDX files.",
                 "digits",
             ),
+        ] = None,
+        label: Annotated[str | None, _option("NAME", "The column of the classes.", "label")] = None,
+        group: Annotated[
+            str | None,
+            _option("NAME", "The column of the patients or speakers, or folder.", "group, if any"),
+        ] = None,
+        ignore: Annotated[
+            list[str] | None, _option("NAME", "A column to leave out. Repeatable.", "none")
+        ] = None,
+        model: Annotated[
+            Path | None,
+            _option("FILE", "Your int8 .tflite, or BitNetMCU's .h.", "pscmia trains one"),
+        ] = None,
+        members: Annotated[
+            Path | None,
+            typer.Option(metavar="FILE", help="What --model was trained on: rows or file names."),
+        ] = None,
+        scale: Annotated[
+            float | None, _option("X", "--model was trained on data x scale + offset.", "1")
+        ] = None,
+        offset: Annotated[float | None, _option("X", "See --scale.", "0")] = None,
+        shadow_model: Annotated[
+            list[Path] | None,
+            _option("FILE", "Your shadow, trained on a file in RUN/splits. Repeatable.", "none"),
         ] = None,
         arch: Annotated[str | None, _option("NAME", "The architecture: fc or cnn.", "fc")] = None,
         board: Annotated[
@@ -102,6 +126,14 @@ def _takes_settings(action: Callable[..., None]) -> None:
         action(
             config,
             data=data,
+            label=label,
+            group=group,
+            ignore=ignore or None,
+            model=model,
+            members=members,
+            scale=scale,
+            offset=offset,
+            shadow_models=shadow_model or None,
             arch=arch,
             board=board,
             train_size=train_size,

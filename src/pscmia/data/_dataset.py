@@ -1,6 +1,8 @@
 """A labelled data set, checked."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Self, final
 
 import numpy as np
@@ -8,23 +10,56 @@ import numpy as np
 from pscmia._arrays import Array
 from pscmia._errors import InputError
 
+_MOST_BYTES = 4 << 30
+_MOST_VALUES = 1 << 22
+_MOST_CLASSES = 1000
+
+
+def check_size(path: Path, size: int) -> None:
+    """Refuse a data set that would take `size` bytes of memory, if that is too much."""
+    if size > _MOST_BYTES:
+        raise InputError(
+            f"{path} would take {size:,} bytes of memory, and data may take {_MOST_BYTES:,}; "
+            "audit a part of it, or smaller records"
+        )
+
 
 @final
 @dataclass(frozen=True)
 class Dataset:
-    """Records `x` of shape (n, ...), and for each its index `labels` (n,) into `classes`."""
+    """Records `x` of shape (n, ...), and for each its index `labels` (n,) into `classes`.
+
+    `groups` (n,) number the patients or speakers, if any. `names` are the files of pictures.
+    """
 
     x: Array
     labels: Array
     classes: tuple[str, ...]
+    groups: Array | None = None
+    names: tuple[str, ...] = ()
+
+    @property
+    def units(self) -> Array:
+        """Each record's group. Without groups, each record is one."""
+        return np.arange(len(self.labels)) if self.groups is None else self.groups
+
+    def in_order(self, classes: Sequence[str]) -> Self:
+        """Return the data with these classes. Some of them may have no record."""
+        index = {name: at for at, name in enumerate(classes)}
+        if unknown := [name for name in self.classes if name not in index]:
+            raise InputError(f"the setting classes lacks {unknown[0]!r}, which the data have")
+        labels = np.array([index[name] for name in self.classes])[self.labels]
+        return replace(self, labels=labels, classes=tuple(classes))
 
     @classmethod
-    def from_arrays(cls, x: Array, y: Array) -> Self:
-        """Check `x` and `y`. Labels may be whole numbers, words or one-hot rows."""
+    def from_arrays(cls, x: Array, y: Array, groups: Array | None = None) -> Self:
+        """Check the arrays. Labels may be whole numbers, words or one-hot rows."""
         if x.dtype.kind not in "biuf":
             raise InputError(f"x has type {x.dtype}, expected numbers; convert it first")
         if x.ndim < 2 or x.size == 0:
             raise InputError(f"x has shape {x.shape}, expected (records, ...); save a row a record")
+        if x[0].size > _MOST_VALUES:
+            raise InputError(f"a record has {x[0].size:,} values, and may have {_MOST_VALUES:,}")
         y = _one_label_a_record(y)
         if len(x) != len(y):
             raise InputError(f"x has {len(x)} records and y has {len(y)}; give one label a record")
@@ -39,7 +74,21 @@ class Dataset:
         classes, labels = np.unique(y, return_inverse=True)
         if len(classes) < 2:
             raise InputError("y has one class, expected two or more; check the labels")
-        return cls(x, labels, tuple(str(name) for name in classes))
+        if len(classes) > _MOST_CLASSES:
+            raise InputError(
+                f"y has {len(classes):,} classes, and may have {_MOST_CLASSES:,}; check the labels"
+            )
+        names = tuple(str(name) for name in classes)
+        if not all(map(str.strip, names)):
+            raise InputError("y has an empty label; name every record's class")
+        return cls(x, labels, names, None if groups is None else _numbered(groups, len(x)))
+
+
+def _numbered(groups: Array, records: int) -> Array:
+    if groups.shape not in ((records,), (records, 1)) or groups.dtype.kind not in "biufSU":
+        raise InputError(f"the groups have the shape {groups.shape}; give one name a record")
+    _refuse_non_finite("the array of groups", groups)
+    return np.asarray(np.unique(groups.ravel(), return_inverse=True)[1])
 
 
 def _one_label_a_record(y: Array) -> Array:

@@ -10,9 +10,15 @@ import numpy as np
 
 from pscmia._arrays import Array
 from pscmia._errors import InputError
+from pscmia.data._dataset import check_size
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _NAME = re.compile(r"(?!\.)(.*)(images|labels)[-._]idx\d[-._]\w+(\.gz)?")
+
+
+def has_idx_files(folder: Path) -> bool:
+    """Return whether any file in the folder is named like one."""
+    return any(_NAME.fullmatch(path.name) for path in folder.iterdir())
 
 
 def read_idx_folder(folder: Path) -> tuple[Array, Array]:
@@ -25,8 +31,9 @@ def read_idx_folder(folder: Path) -> tuple[Array, Array]:
             pairs.setdefault(match[1], {}).setdefault(match[2], path)
     if not pairs:
         raise InputError(
-            f"{folder} has no IDX files; expected train-images-idx3-ubyte and "
-            "train-labels-idx1-ubyte, plain or .gz; for another layout, give its name: NAME=PATH"
+            f"{folder} has no IDX files, and no subfolders of pictures; expected CLASS/FILE.png, "
+            "or train-images-idx3-ubyte and train-labels-idx1-ubyte, plain or .gz; for a published "
+            "data set in another layout, give its name: NAME=PATH"
         )
     chosen = [prefix for prefix in pairs if "train" in prefix] or list(pairs)
     if len(chosen) > 1:
@@ -40,17 +47,22 @@ def read_idx_folder(folder: Path) -> tuple[Array, Array]:
 
 def _read(path: Path) -> Array:
     try:
-        content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+            magic = file.read(4)
+            if len(magic) < 4 or any(magic[:2]) or magic[2] not in _TYPES:
+                raise InputError(
+                    f"{path} is not an IDX file; if it is compressed, end its name in .gz"
+                )
+            shape = [int.from_bytes(file.read(4), "big") for _ in range(magic[3])]
+            dtype = np.dtype(_TYPES[magic[2]])
+            check_size(path, size := math.prod(shape) * dtype.itemsize)
+            content, found = file.read(size + 1), file.tell()
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"{path} cannot be unpacked ({error}); get the file again") from error
-    magic = content[:4]
-    if len(magic) < 4 or any(magic[:2]) or magic[2] not in _TYPES:
-        raise InputError(f"{path} is not an IDX file; if it is compressed, end its name in .gz")
-    dtype, header = np.dtype(_TYPES[magic[2]]), 4 + 4 * magic[3]
-    shape = [int.from_bytes(content[at : at + 4], "big") for at in range(4, header, 4)]
-    expected = header + math.prod(shape) * dtype.itemsize
-    if len(content) != expected:
+    if found != (expected := 4 + 4 * len(shape) + size):
+        over = "over " * (found > expected)
         raise InputError(
-            f"{path} has {len(content):,} bytes, expected {expected:,}; get the file again"
+            f"{path} has {over}{min(found, expected):,} bytes, expected {expected:,}; "
+            "get the file again"
         )
-    return np.frombuffer(content, dtype, offset=header).reshape(shape)
+    return np.frombuffer(content, dtype).reshape(shape)

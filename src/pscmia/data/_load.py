@@ -1,7 +1,5 @@
 """Find and read the data set that the settings name."""
 
-import zipfile
-import zlib
 from importlib.resources import files
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -10,8 +8,11 @@ import numpy as np
 
 from pscmia._arrays import Array
 from pscmia._errors import InputError
+from pscmia.data._csv import read_csv
 from pscmia.data._dataset import Dataset
-from pscmia.data._idx import read_idx_folder
+from pscmia.data._idx import has_idx_files, read_idx_folder
+from pscmia.data._npz import read_npz
+from pscmia.data._pictures import picture_names, read_pictures
 from pscmia.data._published import PUBLISHED, download, read_originals
 
 
@@ -53,37 +54,44 @@ class Source(NamedTuple):
         return str(self._replace(path=self.path and Path(self.path.absolute().name)))
 
 
-def load_dataset(source: str) -> Dataset:
-    """Read a data set by name, an `.npz` with `x` and `y`, or a folder of IDX files."""
-    name, path = Source.parse(source)
-    if name == _DIGITS:
-        x, y = _digits()
-    elif path is None:
-        assert name is not None
-        x, y = read_originals(name, download(name))
-    elif not path.exists():
+class Reading(NamedTuple):
+    """How to read a data set. The names are of a table's columns, or of an `.npz` file's arrays.
+
+    Pictures get the height and the width of `size`. With `only_shrink`, smaller ones stay.
+    """
+
+    label: str | None = None
+    group: str | None = None
+    ignore: tuple[str, ...] = ()
+    size: tuple[int, int] | None = None
+    only_shrink: bool = False
+
+    def sized(self, own: tuple[int, int]) -> tuple[int, int]:
+        """Return what becomes of a picture's height and width."""
+        return own if not self.size or (self.only_shrink and min(own) < self.size[0]) else self.size
+
+
+def load_dataset(source: str, reading: Reading = Reading()) -> Dataset:  # noqa: B008
+    """Read a data set by name, an `.npz`, a CSV table, or a folder of pictures or IDX files."""
+    (name, path), (label, group, ignore, *_) = Source.parse(source), reading
+    if path is not None and not path.exists():
         raise InputError(
-            f"data {str(path)!r} does not exist; give an .npz file, a folder of IDX files, "
-            f"or one of: {', '.join(_NAMES)}"
+            f"data {str(path)!r} does not exist; give an .npz or .csv file, a folder of pictures "
+            f"or of IDX files, or one of: {', '.join(_NAMES)}"
         )
-    elif name is not None and (path.is_dir() or path.name.endswith((".tar", ".gz", ".tgz"))):
-        x, y = read_originals(name, path)
-    else:
-        x, y = read_idx_folder(path) if path.is_dir() else _read_npz(path)
-    return Dataset.from_arrays(x, y)
-
-
-def _read_npz(path: Path) -> tuple[Array, Array]:
-    remedy = "save it with numpy.savez(path, x=records, y=labels)"
-    if not zipfile.is_zipfile(path):
-        raise InputError(f"{path} is not an .npz file, or is cut short; {remedy}")
-    with np.load(path, allow_pickle=False) as archive:
-        if not {"x", "y"} <= set(archive.files):
-            held = ", ".join(archive.files[:8]) or "nothing"
-            raise InputError(f"{path} holds {held}, expected x and y; {remedy}")
-        try:
-            return np.asarray(archive["x"]), np.asarray(archive["y"])
-        except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-            raise InputError(
-                f"{path} cannot be read ({error}); {remedy}, with numbers or str, not objects"
-            ) from error
+    if path and path.is_file() and path.suffix.lower() in (".csv", ".tsv", ".txt"):
+        return read_csv(path, label, group, ignore)
+    if ignore:
+        raise InputError("--ignore names columns, and the data are no CSV table; leave it out")
+    if path and path.is_file() and not (name and path.name.endswith((".tar", ".gz", ".tgz"))):
+        return read_npz(path, label, group)
+    if path and not name and not has_idx_files(path) and (names := picture_names(path)):
+        return read_pictures(path, names, group, reading.sized)
+    if label or group:
+        raise InputError(f"{source} has no columns; leave out --label and --group")
+    if name == _DIGITS:
+        return Dataset.from_arrays(*_digits())
+    if name is not None:
+        return Dataset.from_arrays(*read_originals(name, path or download(name)))
+    assert path is not None
+    return Dataset.from_arrays(*read_idx_folder(path))

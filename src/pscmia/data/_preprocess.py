@@ -1,32 +1,38 @@
-"""Turn records into the int8 vectors that the chip receives, as BitNetMCU's scheme asks."""
+"""Turn records into the int8 vectors that the chip receives."""
+
+import math
+from collections.abc import Iterator
 
 import numpy as np
 from PIL import Image
 
 from pscmia._arrays import Array
+from pscmia._errors import InputError
 
-_SIDE = 16
+PAPER_SIDE = 16
 _LUMA = np.array([0.299, 0.587, 0.114])
 _BLOCK = 2048
+# `standard_inputs` clips at most one value in so many.
+_RARE = 10_000
 
 
-def model_inputs(x: Array) -> Array:
-    """Return int8 inputs, one a record.
+def model_inputs(x: Array, shape: tuple[int, ...] | None = None) -> Array:
+    """Return int8 inputs as BitNetMCU's scheme asks: each has 127 as its largest magnitude.
 
-    Images become grey and 16 x 16; other records keep their shape. All are standardised, then
-    scaled one by one so that their largest magnitude is 127. The columns of a table have units of
-    their own, so each is standardised by itself, unless they are bytes: flattened pixels.
+    Without a `shape`, images become grey and 16 x 16, and other records keep theirs.
     """
-    is_table = x.ndim == 2 and x.dtype != np.uint8
-    blocks = [_shrink(x[start : start + _BLOCK]) for start in range(0, len(x), _BLOCK)]
-    mean = sum(block.sum(axis=0, dtype=np.float64) for block in blocks) / len(x)
-    if is_table:
-        spread = np.sqrt(sum(((block - mean) ** 2).sum(axis=0) for block in blocks) / len(x))
-        spread[x.min(axis=0) == x.max(axis=0)] = np.inf
-    else:
-        # One spread for all values cancels in the scaling to 127.
-        mean, spread = np.mean(mean), 1.0
-    return np.concatenate([full_scale((block - mean) / spread) for block in blocks])
+    colours = _as_images(x)
+    if shape is None and colours is not None and min(colours.shape[1:3]) >= PAPER_SIDE:
+        shape = (PAPER_SIDE, PAPER_SIDE)
+    return np.concatenate([full_scale(block) for block in _standardised(x, shape)])
+
+
+def standard_inputs(x: Array, shape: tuple[int, ...] | None = None) -> Array:
+    """Return int8 inputs on one scale for all, so that a record keeps its amplitude."""
+    blocks = [block.astype(np.float32) for block in _standardised(x, shape)]
+    peak = max(np.quantile(np.abs(block), 1 - 1 / _RARE, method="higher") for block in blocks)
+    scaled = (np.clip(np.rint(block * (127 / (peak or 1))), -127, 127) for block in blocks)
+    return np.concatenate([block.astype(np.int8) for block in scaled])
 
 
 def full_scale(values: Array) -> Array:
@@ -35,21 +41,58 @@ def full_scale(values: Array) -> Array:
     return np.asarray(np.rint(values * (127 / np.where(peak > 0, peak, 1))), np.int8)
 
 
-def _shrink(x: Array) -> Array:
-    """Return (n, 16, 16) for images of at least that size, and anything else as it is."""
-    if x.ndim == 4 and x.shape[1] <= 4 < x.shape[3]:
-        colours = np.moveaxis(x, 1, 3)
+def reshaped(x: Array, shape: tuple[int, ...], *, resize: bool) -> Array:
+    """Return the records in `shape`. Axes of length 1 do not count, and either may be flat.
+
+    Images may have their channels first. With `resize`, they may have another size or colour too.
+    """
+    ours, theirs = ([length for length in each if length > 1] for each in (shape, x.shape[1:]))
+    is_flat = min(len(ours), len(theirs)) < 2 and math.prod(ours) == math.prod(theirs)
+    if x.size and x.ndim and (ours == theirs or is_flat):
+        return x.reshape(-1, *shape)
+    colours, side = _as_images(x), math.isqrt(shape[0])
+    wanted = (side, side, 1) if shape == (side**2,) else (*shape, 1)[:3]
+    is_image = colours is not None and len(shape) <= 3 and wanted[2:] in ((1,), (3,))
+    if colours is None or not is_image or not (resize or colours.shape[1:] == wanted):
+        expected = ", ".join(map(str, ("records", *shape)))
+        raise InputError(f"the inputs have the shape {x.shape}, expected ({expected})")
+    if wanted[2] == 1 < colours.shape[3]:
+        colours = (colours[..., :3] @ _LUMA)[..., None]
+    planes = np.moveaxis(colours[..., :3], 3, 1)
+    if planes.shape[2:] != wanted[:2]:
+        planes = _resampler(planes.shape[2], wanted[0]) @ planes
+        planes = planes @ _resampler(planes.shape[3], wanted[1]).T
+    return np.broadcast_to(np.moveaxis(planes, 1, 3), (len(x), *wanted)).reshape(-1, *shape)
+
+
+def _standardised(x: Array, shape: tuple[int, ...] | None) -> Iterator[Array]:
+    """Yield blocks of records around zero.
+
+    The columns of a table have units of their own, so each is standardised by itself, unless they
+    are bytes: flattened pixels.
+    """
+    is_table = x.ndim == 2 and x.dtype != np.uint8 and len(shape or ()) < 2
+    blocks = [x[start : start + _BLOCK] for start in range(0, len(x), _BLOCK)]
+    blocks = [reshaped(block, shape or x.shape[1:], resize=True) for block in blocks]
+    mean = sum(block.sum(axis=0, dtype=np.float64) for block in blocks) / len(x)
+    if is_table:
+        spread = np.sqrt(sum(((block - mean) ** 2).sum(axis=0) for block in blocks) / len(x))
+        spread[x.min(axis=0) == x.max(axis=0)] = np.inf
     else:
-        colours = x[..., None] if x.ndim == 3 else x
-    if colours.ndim != 4 or colours.shape[3] not in (1, 3, 4) or min(colours.shape[1:3]) < _SIDE:
-        return x
-    grey = colours[..., 0] if colours.shape[3] == 1 else colours[..., :3] @ _LUMA
-    if grey.shape[1:] == (_SIDE, _SIDE):
-        return grey
-    return np.asarray(_resampler(grey.shape[1]) @ grey @ _resampler(grey.shape[2]).T)
+        # One spread for all values cancels in the scaling to 127.
+        mean, spread = np.mean(mean), 1.0
+    return ((block - mean) / spread for block in blocks)
 
 
-def _resampler(length: int) -> Array:
-    """Return Pillow's bilinear filter from `length` to 16 points, as a (16, length) matrix."""
+def _as_images(x: Array) -> Array | None:
+    """Return (n, height, width, channels), if the records can be images."""
+    if x.ndim == 4 and x.shape[1] <= 4 < x.shape[3]:
+        x = np.moveaxis(x, 1, 3)
+    x = x[..., None] if x.ndim == 3 else x
+    return x if x.ndim == 4 and x.shape[3] in (1, 3, 4) and x.size else None
+
+
+def _resampler(length: int, points: int) -> Array:
+    """Return Pillow's bilinear filter, as a (points, length) matrix."""
     identity = Image.fromarray(np.eye(length, dtype=np.float32))
-    return np.asarray(identity.resize((length, _SIDE), Image.Resampling.BILINEAR), np.float64)
+    return np.asarray(identity.resize((length, points), Image.Resampling.BILINEAR), np.float64)

@@ -1,28 +1,48 @@
-"""Disjoint, class-balanced partitions for the target and its shadows (paper, III-D and IV-D)."""
+"""Disjoint partitions for a target that pscmia trains, and its shadows (paper, III-D and IV-D)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import final
+from typing import Self, final
 
 import numpy as np
 
 from pscmia._arrays import Array
 from pscmia._errors import InputError
 from pscmia._seeds import generator
+from pscmia.data._draw import apportion, first_equal, group_ranks
 
 TARGET = "target"
-_PAPER_TRAIN_SIZE = 2000
-_FEWEST_MEMBERS_A_CLASS = 2
+PAPER_TRAIN_SIZE = 2000
+FEWEST_MEMBERS = 4
+FEWEST_GROUPS = 2
+# Classes within this ratio of each other count as balanced, and get equal shares as in the paper.
+_BALANCED = 1.5
 
 
 @final
 @dataclass(frozen=True)
 class Partition:
-    """One model's `records` (rows of the data set) in acquisition order, and which are members."""
+    """One model's `records` (rows of the data set) in acquisition order, and which are members.
+
+    `training` are all rows that it trains on. Not each of them need be among the `records`.
+    """
 
     model: str
     records: Array
     member: Array
+    training: Array
+
+    @classmethod
+    def of_pairs(cls, model: str, pairs: Array, seed: int, training: Array | None = None) -> Self:
+        """Shuffle `pairs` (n, 2), each of a member and a non-member."""
+        order = generator(seed, "acquisition order", model).permutation(pairs.size)
+        records, member = pairs.ravel()[order], order % 2 == 0
+        return cls(model, records, member, records[member] if training is None else training)
+
+
+def shadow_name(index: int) -> str:
+    """Return the name of the shadow with this zero-based index."""
+    return f"shadow{index + 1}"
 
 
 def split(
@@ -33,60 +53,83 @@ def split(
     shadows: int,
     train_size: int | None,
     seed: int,
+    groups: Array | None = None,
 ) -> list[Partition]:
     """Return the shadows' partitions, then the target's.
 
     Of records that are equal as the model sees them, only the first is used. In every class a
-    model has as many non-members as members. `train_size` counts the members of each model;
-    `None` means 2,000, or the most that the data allow.
+    model has as many non-members as members. A group serves one side of one model. `train_size`
+    counts the members of each model; `None` means 2,000, or the most that the data allow.
     """
-    distinct = _distinct_rows(inputs)
+    distinct, models = np.unique(first_equal(inputs)), shadows + 1
     rng = generator(seed, "split")
-    pools = [rng.permutation(distinct[labels[distinct] == label]) for label in range(len(classes))]
-    counts = _members_a_class([len(pool) for pool in pools], classes, shadows + 1, train_size)
-    partitions = []
-    # The target draws first, so that it stays the same when shadows are added.
-    for index, model in enumerate([TARGET, *(f"shadow{k + 1}" for k in range(shadows))]):
-        drawn = [
-            pool[2 * index * count : 2 * (index + 1) * count]
-            for pool, count in zip(pools, counts, strict=True)
+    if groups is None:
+        pools = [rng.permutation(distinct[labels[distinct] == c]) for c in range(len(classes))]
+        sizes = np.array([len(pool) for pool in pools])
+        # The target draws first: a rare class is its before it is a shadow's.
+        room = (sizes // 2 + np.arange(models)[::-1, None]) // models
+        if sizes.max() <= _BALANCED * sizes.min() and room.min():
+            room[:] = room.min()
+        counts = _members_a_class(room, train_size, len(distinct))
+        starts = 2 * (np.cumsum(counts, axis=0) - counts)
+        pairs = [
+            [pool[at : at + 2 * n].reshape(n, 2) for pool, at, n in zip(pools, *own, strict=True)]
+            for own in zip(starts, counts, strict=True)
         ]
-        records = np.concatenate(drawn)
-        member = np.arange(len(records)) % 2 == 0
-        order = generator(seed, "acquisition order", model).permutation(len(records))
-        partitions.append(Partition(model, records[order], member[order]))
-    return [*partitions[1:], partitions[0]]
+    else:
+        pairs = _grouped_pairs(distinct, labels, groups, (models, len(classes)), rng)
+        room = np.array([[len(each) for each in own] for own in pairs])
+        for own, counts in zip(
+            pairs, _members_a_class(room, train_size, len(distinct)), strict=True
+        ):
+            own[:] = (each[:count] for each, count in zip(own, counts, strict=True))
+    names = [TARGET, *map(shadow_name, range(shadows))]
+    parts = [Partition.of_pairs(n, np.vstack(p), seed) for n, p in zip(names, pairs, strict=True)]
+    return [*parts[1:], parts[0]]
 
 
-def _distinct_rows(inputs: Array) -> Array:
-    first: dict[bytes, int] = {}
-    for row, values in enumerate(inputs):
-        first.setdefault(values.tobytes(), row)
-    return np.fromiter(first.values(), np.int64)
+def pair_up(members: Array, others: Array, labels: Array, classes: int) -> list[Array]:
+    """Return for each class as many pairs (n, 2) of a member and another row as there can be."""
+    sides = ([rows[labels[rows] == c] for rows in (members, others)] for c in range(classes))
+    return [np.column_stack([a[: len(b)], b[: len(a)]]) for a, b in sides]
 
 
-def _members_a_class(
-    sizes: list[int], classes: Sequence[str], models: int, train_size: int | None
-) -> Array:
-    smallest = int(np.argmin(sizes))
-    fewest = _FEWEST_MEMBERS_A_CLASS * len(sizes)
-    most = sizes[smallest] // (2 * models) * len(sizes)
-    shortage = f"class {classes[smallest]!r} has {sizes[smallest]} distinct records"
-    if most < fewest:
+def _grouped_pairs(
+    rows: Array, labels: Array, groups: Array, shape: tuple[int, int], rng: np.random.Generator
+) -> list[list[Array]]:
+    """Deal two like groups to each model in turn. A coin says which of them are members."""
+    (models, classes), rank = shape, group_ranks(groups[rows], labels[rows], rng)
+    if (count := rank.max() + 1) < 2 * FEWEST_GROUPS * models:
         raise InputError(
-            f"{shortage}, and {models} models need {2 * models * _FEWEST_MEMBERS_A_CLASS}; "
-            "add records, remove the class, or lower --shadows"
+            f"the data have {count} groups, and {models} models need {2 * FEWEST_GROUPS * models}; "
+            "lower --shadows, or use finer groups"
+        )
+    model, member = rank // 2 % models, (rank + rng.integers(2, size=count)[rank // 2]) % 2 == 0
+    hands = (
+        [rng.permutation(rows[(model == m) & s]) for s in (member, ~member)] for m in range(models)
+    )
+    return [pair_up(members, others, labels, classes) for members, others in hands]
+
+
+def _members_a_class(room: Array, train_size: int | None, records: int) -> Array:
+    """`room` (models, classes) has the most members that each model can have of each class."""
+    most, present = int(room.sum(axis=1).min()), int(np.count_nonzero(room[0]))
+    fewest = max(FEWEST_MEMBERS, min(present, most))
+    if most < fewest or present < 2:
+        raise InputError(
+            f"{records} distinct records give {len(room)} models {most} members each, from "
+            f"{present} class(es), and they need {fewest} from two; add records, or lower --shadows"
         )
     if train_size is None:
-        train_size = max(min(_PAPER_TRAIN_SIZE, most), fewest)
+        train_size = max(min(PAPER_TRAIN_SIZE, most), fewest)
     if train_size < fewest:
         raise InputError(
-            f"a train size of {train_size} is too small for {len(sizes)} classes; "
+            f"a train size of {train_size} is too small for {present} classes; "
             f"use --train-size {fewest} or more"
         )
     if train_size > most:
         raise InputError(
-            f"{shortage}, too few for {models} models of {train_size} members; "
-            f"use --train-size {most} or less, or lower --shadows"
+            f"the data have too few distinct records for {len(room)} models of {train_size} "
+            f"members; use --train-size {most} or less, or lower --shadows"
         )
-    return np.asarray(train_size // len(sizes) + (np.arange(len(sizes)) < train_size % len(sizes)))
+    return np.array([apportion(each, train_size) for each in room])

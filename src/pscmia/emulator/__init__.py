@@ -2,11 +2,12 @@
 
 from pscmia.emulator._bench import SAMPLES_A_CYCLE, Bench
 from pscmia.emulator._core import Core
-from pscmia.emulator._machine import Machine, Peripherals, Snapshot, Steps
+from pscmia.emulator._machine import BUDGET, Machine, Peripherals, Snapshot, Steps
 from pscmia.emulator._memory import Wiring
 from pscmia.emulator._program import Program
 
 __all__ = [
+    "BUDGET",
     "SAMPLES_A_CYCLE",
     "Bench",
     "Core",

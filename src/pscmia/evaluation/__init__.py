@@ -4,8 +4,9 @@ from pscmia.evaluation._balance import balanced_rows
 from pscmia.evaluation._epsilon import Epsilon, epsilon_bound
 from pscmia.evaluation._folds import FOLDS, folds
 from pscmia.evaluation._input_only import input_only
-from pscmia.evaluation._metrics import Interval, Metrics, Sample, share_interval
+from pscmia.evaluation._metrics import Metrics, Sample
 from pscmia.evaluation._order import order_p_value
+from pscmia.evaluation._share import Interval, share, share_interval
 from pscmia.evaluation._verdict import Finding, Verdict, failed, judge
 
 __all__ = [
@@ -23,5 +24,6 @@ __all__ = [
     "input_only",
     "judge",
     "order_p_value",
+    "share",
     "share_interval",
 ]

@@ -8,13 +8,13 @@ from pscmia._seeds import generator
 FOLDS = 5
 
 
-def folds(records: Array, labels: Array, member: Array, *, seed: int) -> Array:
+def folds(groups: Array, labels: Array, member: Array, *, seed: int) -> Array:
     """Return each row's fold. Classes and memberships are spread evenly.
 
-    All rows of a record share a fold, or a classifier would recognise the record itself.
+    All rows of a group share a fold, or a classifier would recognise the record or the person.
     """
-    _, first, record_of = np.unique(records, return_index=True, return_inverse=True)
+    _, first, group_of = np.unique(groups, return_index=True, return_inverse=True)
     order = np.lexsort((generator(seed, "folds").random(len(first)), member[first], labels[first]))
     fold = np.empty(len(first), np.int64)
     fold[order] = np.arange(len(first)) % FOLDS
-    return fold[record_of]
+    return fold[group_of]

@@ -7,7 +7,6 @@ from scipy.stats import rankdata
 from sklearn.utils.extmath import randomized_svd
 
 from pscmia._arrays import Array
-from pscmia._seeds import generator
 from pscmia.evaluation._folds import folds
 from pscmia.evaluation._metrics import Metrics, Sample
 
@@ -16,7 +15,6 @@ _COMPONENTS = 32
 # difficulty must not drown in the inputs' many, and more records overrule both.
 _PRIOR_OF_DIFFICULTY, _PRIOR_OF_INPUT = 0.5, 0.08
 _PERMUTATIONS = 2000
-_AT_A_TIME = 100
 
 
 def input_only(sample: Sample, inputs: Array, difficulty: Array) -> Metrics:
@@ -28,7 +26,8 @@ def input_only(sample: Sample, inputs: Array, difficulty: Array) -> Metrics:
     """
     labels, seed = sample.labels, sample.seed
     features = _features(inputs, labels, difficulty, seed)
-    fold = folds(np.arange(len(labels)), labels, 0 * labels, seed=seed)
+    groups = np.arange(len(labels)) if sample.groups is None else sample.groups
+    fold = folds(groups, labels, 0 * labels, seed=seed)
     parts = [(fold == number, features[fold == number]) for number in np.unique(fold)]
     # Near even odds, this is a logistic regression with a standard normal prior.
     precision = features.T @ features + 4 * np.eye(features.shape[1])
@@ -40,16 +39,12 @@ def input_only(sample: Sample, inputs: Array, difficulty: Array) -> Metrics:
             scores[rows] = held @ (inverse @ (total - held.T @ sides[rows]))
         return scores
 
-    sides, rng, as_good = np.where(sample.member, 2.0, -2.0), generator(seed, "input only"), 0
-    scores, shuffled = predicted(sides), np.repeat(sides[:, None], _AT_A_TIME, axis=1)
-    for _ in range(_PERMUTATIONS // _AT_A_TIME):
-        for label in np.unique(labels):
-            shuffled[labels == label] = rng.permuted(shuffled[labels == label], axis=0)
-        as_good += int(
-            ((shuffled * predicted(shuffled)).sum(axis=0) >= sides @ scores - 1e-9).sum()
-        )
-    metrics = sample._replace(cross_validated=True).measure(scores, 0)
-    return replace(metrics, p_value=(1 + as_good) / (1 + _PERMUTATIONS))
+    def covariance(member: Array) -> Array:
+        sides = 4.0 * member - 2
+        return np.asarray((sides * predicted(sides)).sum(axis=0))
+
+    metrics = sample._replace(cross_validated=True).measure(predicted(4.0 * sample.member - 2), 0)
+    return replace(metrics, p_value=sample.permutation_p_value(covariance, _PERMUTATIONS))
 
 
 def _features(inputs: Array, labels: Array, difficulty: Array, seed: int) -> Array:

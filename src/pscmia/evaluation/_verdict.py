@@ -45,10 +45,12 @@ def judge(
     *,
     membership_known: bool,
     doubt: str | None = None,
+    weakness: str | None = None,
 ) -> Finding:
     """Return the verdict. The 5% level is shared among the attacks tried (Bonferroni).
 
-    `doubt` is a reason, if there is one, to trust none of the figures.
+    `doubt` is a reason, if there is one, to trust none of the figures. `weakness` is one to think
+    that they understate the leak.
     """
     if not membership_known:
         reason = "The target's membership is unknown, so its scores cannot be checked."
@@ -70,6 +72,10 @@ def judge(
         return Finding(Verdict.LEAKS, f"The {name} attack is above chance ({chance}).", name)
     name = max(power_attacks, key=lambda name: power_attacks[name].auc_ci[1])
     highest = power_attacks[name].auc_ci[1]
+    if weakness:
+        return Finding(
+            Verdict.INCONCLUSIVE, f"No power attack is above chance, but {weakness}", name
+        )
     if highest >= _AUC_TO_RULE_OUT:
         reason = (
             f"No power attack is above chance, yet an AUC of {_AUC_TO_RULE_OUT:.2f} cannot be "

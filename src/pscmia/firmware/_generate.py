@@ -6,11 +6,12 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from pscmia.firmware import symbols
-from pscmia.firmware._int8 import kernel_and_constants
+from pscmia.firmware._int8 import kernel_and_constants, packed_rows
 from pscmia.models import INPUT, Argmax, Convolution, Dense, Graph, Layer, MaxPool, Rescale
-from pscmia.models.int8 import FullyConnected, Int8Layer
+from pscmia.models.int8 import FullyConnected, Int8Layer, Weighted
 
 _PLANE = "model_plane"
+_BEYOND_ANY_FLASH = 1 << 22
 _Stored: TypeAlias = Dense | Convolution | Int8Layer
 
 
@@ -29,10 +30,12 @@ def stored_layers(graph: Graph) -> list[_Stored]:
 
 def weight_bytes(layer: _Stored) -> int:
     """Return the length of `packed_weights(layer)`. A model that is far too large is not packed."""
-    if isinstance(layer, Int8Layer):
+    if isinstance(layer, Int8Layer) and not isinstance(layer, Weighted):
         return len(packed_weights(layer))
-    table = 2 << layer.bits if isinstance(layer, Dense) and layer.levels else 0
-    return table + len(layer.weights) * math.ceil(int(layer.weights[0].size) * layer.bits / 8)
+    weights = len(layer.weights) * math.ceil(int(layer.weights[0].size) * layer.bits / 8)
+    if isinstance(layer, Weighted):
+        return weights if weights > _BEYOND_ANY_FLASH else len(packed_weights(layer))
+    return weights + (2 << layer.bits if isinstance(layer, Dense) and layer.levels else 0)
 
 
 def packed_weights(layer: _Stored) -> bytes:
@@ -45,8 +48,7 @@ def packed_weights(layer: _Stored) -> bytes:
     if isinstance(layer, Dense) and layer.levels:
         table = np.resize(np.array(layer.levels, "<i2"), 1 << layer.bits).tobytes()
         codes = np.searchsorted(layer.levels, layer.weights)
-    bits = np.unpackbits(codes.astype(np.uint8)[..., None], axis=-1)[..., -layer.bits :]
-    return table + np.packbits(bits.reshape(len(bits), -1), axis=1).tobytes()
+    return table + packed_rows(codes, layer.bits)
 
 
 def buffers(graph: Graph) -> dict[str, Buffer]:
@@ -141,7 +143,7 @@ def _call(graph: Graph, arrays: dict[str, Buffer], index: int, layer: Layer) -> 
             sources = ", ".join(arrays[name].name for name in layer.sources)
             return f"{kernel_and_constants(layer)[0]}({sources}, {_weights(index)}, {result})"
         case Argmax() if graph.input_scale is not None:
-            return f"return argmax({source}, {inputs})"
+            return f"return argmax({source}, {inputs})" if inputs > 1 else f"return *{source} > 0"
         case Rescale():
             return f"relu_rescale({source}, {inputs}, {result})"
         case Argmax():

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from pscmia._arrays import Array
 from pscmia.models import int8
 
 
@@ -19,15 +20,15 @@ def _parts(layer: int8.Int8Layer) -> tuple[str, list[np.typing.ArrayLike], bytes
     source, shape = layer.source_shape, layer.shape
     match layer:
         case int8.FullyConnected():
-            channels = np.column_stack([layer.bias, layer.multipliers()])
-            return "fully_connected", [source, shape[1], channels], layer.weights.tobytes()
+            return "fully_connected", [source, shape[-1], *_channels(layer)], _weights(layer)
         case int8.Filter():
-            each, channels = (
-                layer.weights.shape[3],
-                np.column_stack([layer.bias, layer.multipliers()]),
-            )
+            each = layer.weights.shape[3]
             group = each, shape[2] // (source[2] // each)
-            return "filter", [source, shape, layer.window, group, channels], layer.weights.tobytes()
+            return (
+                "filter",
+                [source, shape, layer.window, group, *_channels(layer)],
+                _weights(layer),
+            )
         case int8.Pool():
             return "pool", [source, shape, layer.window, layer.average], b""
         case int8.Mean():
@@ -39,3 +40,20 @@ def _parts(layer: int8.Int8Layer) -> tuple[str, list[np.typing.ArrayLike], bytes
             return "softmax", [shape, layer.exponentials()], b""
     assert isinstance(layer, int8.Elementwise)
     return "look_up", [math.prod(shape)], layer.table().tobytes()
+
+
+def _channels(layer: int8.Weighted) -> list[np.typing.ArrayLike]:
+    return [layer.bits, np.column_stack([layer.bias, layer.multipliers])]
+
+
+def _weights(layer: int8.Weighted) -> bytes:
+    if layer.bits == 8:
+        return layer.weights.tobytes()
+    rows = layer.weights.reshape(len(layer.weights), -1)
+    return packed_rows(np.searchsorted(int8.odd_levels(layer.bits), rows), layer.bits)
+
+
+def packed_rows(codes: Array, bits: int) -> bytes:
+    """Return `codes` (rows, n) of 1, 2 or 4 bits, the first on top. Each row fills whole bytes."""
+    each = np.unpackbits(codes.astype(np.uint8)[..., None], axis=-1)[..., -bits:]
+    return np.packbits(each.reshape(len(each), -1), axis=1).tobytes()

@@ -13,7 +13,7 @@ import numpy as np
 from pscmia._errors import InputError
 from pscmia.importers._bitnet import read_header
 from pscmia.importers._tflite import read_tflite
-from pscmia.models import Graph, integer_logits
+from pscmia.models import Graph, int8, integer_logits
 
 # Several times the largest board's flash, even as text.
 _MOST_BYTES = 32 << 20
@@ -28,8 +28,11 @@ def _read_own(content: bytes) -> Graph:
         graph = Graph.from_arrays(dict(archive))
     if not 0 < math.prod(map(operator.index, graph.input_shape)) <= _MOST_BYTES:
         raise InputError(f"its input has the shape {graph.input_shape}")
-    if any(layer.bits not in (2, 8) or layer.weights.dtype != np.int8 for layer in graph.weighted):
-        raise InputError("its weights are not of 2 or 8 bits")
+    for layer in graph.weighted:
+        levels = getattr(layer, "levels", ()) or (layer.bits < 8 and int8.odd_levels(layer.bits))
+        is_held = np.isin(layer.weights, levels).all() if levels else layer.weights.dtype == np.int8
+        if layer.bits not in (1, 2, 4, 8) or not is_held:
+            raise InputError("its weights are not of 1, 2, 4 or 8 bits")
     # Layers that do not fit each other fail here.
     integer_logits(graph, np.zeros((1, *graph.input_shape), np.int8))
     return graph

@@ -14,7 +14,6 @@ _Sources: TypeAlias = tuple[str, ...]
 _RELU, _RELU_1, _RELU_6 = 1, 2, 3
 _RANGES = {_RELU: (0, math.inf), _RELU_1: (-1, 1), _RELU_6: (0, 6)}
 _VALID = 1
-_PROBABILITY = int8.Scale(1 / 256, -128)
 # Beyond this, a product could not be scaled in 32 bits.
 _STEPS = (1e-20, 1e6)
 _MOST_CLASSES = 4095
@@ -71,14 +70,17 @@ class Operator(NamedTuple):
         """Return the fields that all layers have. `shape` is what the layer itself would give."""
         if (math.prod(source_shape), math.prod(shape)) != (self.source.size, self.output.size):
             raise Unsupported(f"from {self.source.shape} to {self.output.shape}")
-        result, limits = self.output.scale, (-128, 127)
+        result, bounds = self.output.scale, int8.UNBOUNDED
+        # A converter may drop a ReLU whose work the output's range does.
+        if result.zero_point == -128 and hasattr(self.options, "FusedActivationFunction"):
+            bounds = _RANGES[_RELU]
         if activation := getattr(self.options, "FusedActivationFunction", int)():
             if activation not in _RANGES:
                 raise Unsupported("with an activation other than a ReLU")
-            limits = tuple(result.codes(np.array(_RANGES[activation])).tolist())
+            bounds = _RANGES[activation]
         given = tuple(each.scale for each in self.inputs if each and each.data is None)
         shapes = {"source_shape": source_shape, "shape": shape}
-        return shapes | {"given": given, "result": result, "limits": limits}
+        return shapes | {"given": given, "result": result, "bounds": bounds}
 
     def weighing(self, weights: Array) -> dict[str, Any]:
         """Return the fields of a layer with these `weights`, an output first."""
@@ -92,24 +94,21 @@ class Operator(NamedTuple):
             raise Unsupported("with scales that overflow 32 bits")
         return {"weights": weights, "steps": tensor.steps, "bias": bias.reshape(len(weights))}
 
-    def window(self, size: tuple[int, ...]) -> tuple[int8.Window, tuple[int, ...]]:
+    def window(self, size: tuple[int, int]) -> tuple[int8.Window, tuple[int, ...]]:
         """Return how a window of `size` moves, and the height and the width of the result."""
         if len(self.source.shape) != 4 or self.source.shape[0] != 1:
             raise Unsupported(f"on the shape {self.source.shape}, not (1, height, width, channels)")
         options = self.options
         stride = options.StrideH(), options.StrideW()
-        gaps = [getattr(options, f"Dilation{axis}Factor", lambda: 1)() for axis in "HW"]
-        lengths, padding = [], []
-        for have, taps, step, gap in zip(self.source.shape[1:3], size, stride, gaps, strict=True):
-            span = (taps - 1) * gap + 1
-            if min(taps, step, gap) < 1 or max(span, step) > 2 * have + 16:
+        down, across = (getattr(options, f"Dilation{axis}Factor", lambda: 1)() for axis in "HW")
+        plane, gaps = self.source.shape[1:3], (down, across)
+        for have, taps, step, gap in zip(plane, size, stride, gaps, strict=True):
+            if min(taps, step, gap) < 1 or max((taps - 1) * gap + 1, step) > 2 * have + 16:
                 raise Unsupported("with a window that does not suit its input")
-            lengths.append(-(-(have - span + 1 if options.Padding() == _VALID else have) // step))
-            padding.append(max((lengths[-1] - 1) * step + span - have, 0) // 2)
-        if tuple(lengths) != self.output.shape[1:3]:
+        window, lengths = int8.Window.over(plane, size, stride, gaps, options.Padding() != _VALID)
+        if lengths != self.output.shape[1:3]:
             raise Unsupported(f"from {self.source.shape} to {self.output.shape}")
-        pairs = ((first, second) for first, second in (size, stride, gaps, padding))
-        return int8.Window(*pairs), tuple(lengths)
+        return window, lengths
 
 
 def _fully_connected(operator: Operator, name: str, sources: _Sources) -> int8.Int8Layer:
@@ -164,7 +163,7 @@ def _probabilities(operator: Operator, name: str, sources: _Sources) -> int8.Int
     classes = operator.source.shape[-1]
     shape = (operator.source.size // classes, classes)
     basics = operator.basics(shape, shape)
-    if basics["result"] != _PROBABILITY:
+    if basics["result"] != int8.PROBABILITY:
         raise Unsupported("whose output is not in 256ths")
     if operator.kind == "LOGISTIC":
         return int8.Logistic(name, sources, **basics)

@@ -4,8 +4,11 @@
 """
 
 from pscmia.models import int8
+from pscmia.models._custom import LayerSettings, custom
 from pscmia.models._graph import INPUT, Argmax, Convolution, Dense, Graph, Layer, MaxPool, Rescale
+from pscmia.models._outputs import float_logits, predicted_labels
 from pscmia.models._presets import ARCHITECTURES, convolutional, fully_connected
+from pscmia.models._quantise import with_input_scale
 from pscmia.models._recipe import Recipe, recipe_for
 from pscmia.models._reference import integer_logits
 
@@ -17,12 +20,17 @@ __all__ = [
     "Dense",
     "Graph",
     "Layer",
+    "LayerSettings",
     "MaxPool",
     "Recipe",
     "Rescale",
     "convolutional",
+    "custom",
+    "float_logits",
     "fully_connected",
     "int8",
     "integer_logits",
+    "predicted_labels",
     "recipe_for",
+    "with_input_scale",
 ]

@@ -4,10 +4,13 @@ A number in the format Qi has i integer bits, and 31 - i after the point.
 """
 
 import math
+from typing import Any
 
 import numpy as np
+from numba.extending import register_jitable
 
 from pscmia._arrays import Array
+from pscmia._kernel import kernel
 
 ONE = 2**31 - 1
 
@@ -25,25 +28,38 @@ def as_multiplier(value: float) -> tuple[int, int]:
     return (fixed(mantissa), shift) if shift >= -31 else (0, 0)
 
 
-def product(a: Array | int, b: Array | int) -> Array:
+@register_jitable
+def product(a: Any, b: Any) -> Any:
     """Return a x b / 2^31, rounding half up."""
-    return np.asarray((np.asarray(a, np.int64) * b + (1 << 30)) >> 31)
+    return (a * b + (1 << 30)) >> 31
 
 
-def halved(values: Array, times: Array | int) -> Array:
-    """Return `values` / 2^`times`, rounding half away from zero."""
-    return np.asarray(np.sign(values) * ((np.abs(values) + (np.int64(1) << times >> 1)) >> times))
+@register_jitable
+def halved(value: Any, times: Any) -> Any:
+    """Return `value` / 2^`times`, rounding half away from zero."""
+    return (value + (1 << times >> 1) - (value < 0) * (times > 0)) >> times
 
 
 def scaled(values: Array, multiplier: Array | int, shift: Array | int) -> Array:
     """Multiply by `as_multiplier`'s pair. It rounds twice, where desktop LiteRT rounds once."""
-    raised = (values.astype(np.int64) << np.maximum(shift, 0)).astype(np.int32)
-    return halved(product(raised, multiplier), np.maximum(np.negative(shift), 0))
+    pair = np.array([multiplier, shift], np.int64).reshape(2, -1)
+    rows = np.ascontiguousarray(values, np.int32).reshape(-1, pair.shape[1])
+    return _scaled(rows, *pair).reshape(values.shape)
+
+
+@kernel
+def _scaled(rows: Array, multipliers: Array, shifts: Array) -> Array:
+    result = np.empty_like(rows)
+    for row in range(len(rows)):
+        for at in range(rows.shape[1]):
+            raised = np.int32(rows[row, at] << max(shifts[at], 0))
+            result[row, at] = halved(product(raised, multipliers[at]), max(-shifts[at], 0))
+    return result
 
 
 def exp_of_negative(values: Array, integer_bits: int) -> Array:
     """Return exp(x) in Q0 for x <= 0: a polynomial within a quarter, then a factor a bit."""
-    point = 31 - integer_bits
+    point, values = 31 - integer_bits, values.astype(np.int64)
     within = (values & (1 << point - 2) - 1) - (1 << point - 2)
     # Taylor's series around -1/8.
     x = (within << integer_bits) + (1 << 28)

@@ -1,13 +1,15 @@
 """A model as a directed acyclic graph of integer layers."""
 
 import json
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Self, TypeAlias, final, get_args
 
 import numpy as np
 
 from pscmia._arrays import Array
+from pscmia.models import int8
 from pscmia.models.int8 import Int8Layer, Scale
 
 INPUT = "input"
@@ -68,7 +70,7 @@ class Rescale:
 @final
 @dataclass(frozen=True)
 class Argmax:
-    """The index of the largest logit; the first wins. There is no softmax."""
+    """The index of the largest value; the first wins. A single int8 value means 1 above zero."""
 
     name: str
     sources: tuple[str, ...]
@@ -97,13 +99,29 @@ class Graph:
 
     @property
     def logits(self) -> str:
-        """The name of the layer that gives the logits."""
+        """The name of the layer that the `Argmax` reads."""
         return self.layers[-1].sources[0]
 
     @property
-    def weighted(self) -> list[Dense | Convolution]:
+    def classes(self) -> int:
+        """The number of classes. A single output tells two apart."""
+        return max(math.prod(self.shapes()[self.logits]), 2)
+
+    @property
+    def scores(self) -> tuple[str, Scale | None]:
+        """The last layer before any softmax or logistic, and the scale of its int8 outputs."""
+        name, layers = self.logits, {layer.name: layer for layer in self.layers}
+        while isinstance(last := layers[name], int8.Softmax | int8.Logistic | int8.Requantise):
+            if (name := last.sources[0]) == INPUT:
+                return last.name, last.result
+        return name, last.result if isinstance(last, Int8Layer) else None
+
+    @property
+    def weighted(self) -> list[Dense | Convolution | int8.Weighted]:
         """The layers that have weights."""
-        return [layer for layer in self.layers if isinstance(layer, Dense | Convolution)]
+        return [
+            layer for layer in self.layers if isinstance(layer, Dense | Convolution | int8.Weighted)
+        ]
 
     @property
     def chain(self) -> list[Convolution | MaxPool]:
@@ -143,20 +161,33 @@ class Graph:
                 else:
                     entry[field.name] = value
             layers.append(entry)
-        text = json.dumps({"input_shape": self.input_shape, "layers": layers})
+        scale = {"input_scale": self.input_scale} if self.input_scale else {}
+        text = json.dumps({"input_shape": self.input_shape, "layers": layers} | scale)
         return {"graph": np.array(text), **arrays}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
         """Undo `to_arrays`."""
-        kinds = {kind.__name__: kind for kind in get_args(Layer)}
+        kinds = {kind.__name__: kind for kind in (*get_args(Layer), *int8.KINDS)}
         description = json.loads(str(arrays["graph"]))
         layers = []
         for entry in description["layers"]:
             kind = kinds[entry.pop("kind")]
-            entry["sources"] = tuple(entry["sources"])
+            entry = {name: _TYPED.get(name, _tuples)(value) for name, value in entry.items()}
             for field in fields(kind):
                 if (key := f"{entry['name']}.{field.name}") in arrays:
                     entry[field.name] = arrays[key]
             layers.append(kind(**entry))
-        return cls(tuple(description["input_shape"]), tuple(layers))
+        scale = Scale(*description["input_scale"]) if "input_scale" in description else None
+        return cls(tuple(description["input_shape"]), tuple(layers), scale)
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
+
+
+_TYPED: dict[str, Callable[[Any], Any]] = {
+    "given": lambda scales: tuple(Scale(*each) for each in scales),
+    "result": lambda scale: Scale(*scale),
+    "window": lambda pairs: int8.Window(*_tuples(pairs)),
+}

@@ -26,7 +26,7 @@ def convolutional(input_shape: tuple[int, ...], hidden: Sequence[int], classes: 
             f"the cnn takes images of at least 16 x 16, and these records have the shape "
             f"{input_shape}; give x the shape (records, height, width), or use --arch fc"
         )
-    filters = _blank(_CHANNELS, 3, 3)
+    filters = blank_weights(_CHANNELS, 3, 3)
     front: list[Layer] = [
         Convolution("conv1", (INPUT,), filters),
         Convolution("conv2", ("conv1",), filters),
@@ -44,14 +44,14 @@ def _dense_layers(source: str, widths: Sequence[int], *, first_bits: int) -> lis
     layers: list[Layer] = []
     for number, (inputs, outputs) in enumerate(pairwise(widths), start=1):
         bits = first_bits if number == 1 else 8
-        dense = Dense(f"dense{number}", (source,), _blank(outputs, inputs), bits=bits)
+        dense = Dense(f"dense{number}", (source,), blank_weights(outputs, inputs), bits=bits)
         source = f"relu{number}"
         layers += [dense, Rescale(source, (dense.name,))]
     layers[-1] = Argmax("argmax", layers[-1].sources)
     return layers
 
 
-def _blank(*shape: int) -> Array:
+def blank_weights(*shape: int) -> Array:
     """Return a view that takes no memory, so that a model of any size can be refused."""
     return np.broadcast_to(np.int8(0), shape)
 

@@ -28,9 +28,12 @@ _PAPER_RECIPES = {
     ("cinic10", "fc"): Recipe(epochs=30),
     ("cinic10", "cnn"): Recipe(epochs=24),
 }
+# Networks with biases and no normalisation need more steps, and larger ones.
+_INT8_RECIPE = Recipe(batch_size=64, learning_rate=3e-3)
 
 
 def recipe_for(dataset: str | None, architecture: str, given: Recipe) -> Recipe:
     """Return the data set's own recipe, if it has one, with the fields that were set in `given`."""
-    base = _PAPER_RECIPES.get((dataset or "", architecture), Recipe())
+    usual = _INT8_RECIPE if architecture == "int8" else Recipe()
+    base = _PAPER_RECIPES.get((dataset or "", architecture), usual)
     return Recipe(**base.model_dump() | given.model_dump(exclude_unset=True))

@@ -2,19 +2,28 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import reduce
-from typing import NamedTuple, final
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property, reduce
+from typing import Any, NamedTuple, Self, final
 
 import numpy as np
 
 from pscmia._arrays import Array
 from pscmia.models import _fixed_point as fixed
+from pscmia.models._depthwise import depthwise
 
 _CODES = np.arange(-128, 128)
 # An addition gives its inputs so many further bits before it brings them to one scale.
 ADD_BITS = 20
+UNBOUNDED = (-math.inf, math.inf)
+# Single precision holds a sum of so many products exactly.
+_EXACT_IN_SINGLES = 2**24 // (255 * 128)
+
+
+def odd_levels(bits: int) -> tuple[int, ...]:
+    """Return the values that a weight of 1, 2 or 4 bits can have."""
+    return tuple(range(1 - (1 << bits), 1 << bits, 2))
 
 
 class Scale(NamedTuple):
@@ -29,6 +38,13 @@ class Scale(NamedTuple):
         nearest = np.trunc(steps + np.copysign(0.5, steps))
         return np.asarray(np.clip(nearest + self.zero_point, -128, 127), np.int8)
 
+    def values(self, codes: Array) -> Array:
+        """Return what `codes` stand for."""
+        return np.asarray((codes.astype(np.float32) - self.zero_point) * np.float32(self.step))
+
+
+PROBABILITY = Scale(1 / 256, -128)
+
 
 class Window(NamedTuple):
     """How a filter or a pool moves over a plane. Each pair is (down, across)."""
@@ -38,17 +54,45 @@ class Window(NamedTuple):
     dilation: tuple[int, int]
     padding: tuple[int, int]
 
-    def taps(self, planes: Array, result: tuple[int, ...], fill: int) -> Iterator[Array]:
-        """Yield for each place in the window what it meets in `planes` (n, height, width, c)."""
-        margins, starts = [(0, 0)], []
-        for size, stride, gap, before, length, have in zip(
-            *self, result, planes.shape[1:], strict=False
-        ):
-            reach = (length - 1) * stride + 1
-            margins.append((before, max(reach + (size - 1) * gap - before - have, 0)))
-            starts.append([slice(at * gap, at * gap + reach, stride) for at in range(size)])
-        padded = np.pad(planes, [*margins, (0, 0)], constant_values=fill)
-        return (padded[:, down, across] for down in starts[0] for across in starts[1])
+    @classmethod
+    def over(
+        cls,
+        plane: tuple[int, ...],
+        size: tuple[int, int],
+        stride: tuple[int, int],
+        dilation: tuple[int, int],
+        padded: bool,
+    ) -> tuple[Self, tuple[int, ...]]:
+        """Return the window, and the height and the width of its result."""
+        lengths, padding = [], []
+        for have, taps, step, gap in zip(plane, size, stride, dilation, strict=True):
+            span = (taps - 1) * gap + 1
+            lengths.append(-(-(have if padded else have - span + 1) // step))
+            padding.append(max((lengths[-1] - 1) * step + span - have, 0) // 2)
+        return cls(size, stride, dilation, (padding[0], padding[1])), tuple(lengths)
+
+    def margins(self, plane: tuple[int, ...], result: tuple[int, ...]) -> list[tuple[int, int]]:
+        """Return the padding before and after each axis of the plane."""
+        return [
+            (before, max((length - 1) * stride + (size - 1) * gap + 1 - before - have, 0))
+            for size, stride, gap, before, have, length in zip(*self, plane, result, strict=False)
+        ]
+
+    def taps(
+        self, planes: Any, result: tuple[int, ...], fill: float, pad: Callable[..., Any] = np.pad
+    ) -> Iterator[Any]:
+        """Yield for each place in the window what it meets in `planes` (n, height, width, c).
+
+        They are arrays of the library whose `pad` is given.
+        """
+        margins = self.margins(planes.shape[1:3], result)
+        if any(map(any, margins)):
+            planes = pad(planes, [(0, 0), *margins, (0, 0)], constant_values=fill)
+        rows, columns = (
+            [slice(at * gap, at * gap + (length - 1) * stride + 1, stride) for at in range(size)]
+            for size, stride, gap, _, length in zip(*self, result, strict=False)
+        )
+        return (planes[:, down, across] for down in rows for across in columns)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +100,7 @@ class Int8Layer(ABC):
     """It reads its `sources` in the shape `source_shape`, whatever shape they were made in.
 
     Shapes are one record's, with channels last. `given` has each source's scale, and `result` the
-    output's. Outputs are clamped to `limits`, which is how a ReLU is fused.
+    output's. Outputs are clamped to the real numbers `bounds`, which is how a ReLU is fused.
     """
 
     name: str
@@ -65,11 +109,17 @@ class Int8Layer(ABC):
     shape: tuple[int, ...]
     given: tuple[Scale, ...]
     result: Scale
-    limits: tuple[int, int]
+    bounds: tuple[float, float]
+
+    @cached_property
+    def limits(self) -> tuple[int, int]:
+        """The codes of `bounds`."""
+        low, high = self.result.codes(np.array(self.bounds)).tolist()
+        return low, high
 
     def run(self, *sources: Array) -> Array:
         """Return the outputs (n, *shape) of int8 inputs (n, ...)."""
-        values = (each.reshape(-1, *self.source_shape).astype(np.int64) for each in sources)
+        values = (each.reshape(-1, *self.source_shape).astype(np.int32) for each in sources)
         codes = np.clip(self._codes(*values), *self.limits)
         return np.asarray(codes, np.int8).reshape(-1, *self.shape)
 
@@ -79,24 +129,38 @@ class Int8Layer(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Weighted(Int8Layer):
-    """int8 `weights`, an output first, stand for `steps` x them: one step, or one an output."""
+    """int8 `weights`, an output first, stand for `steps` x them: one step, or one an output.
+
+    With fewer `bits` than 8, every weight is one of the `odd_levels`.
+    """
 
     weights: Array
     steps: Array
     bias: Array
+    bits: int = field(default=8, kw_only=True)
 
+    @cached_property
     def multipliers(self) -> Array:
-        """Return a multiplier and a shift for each output."""
+        """A multiplier and a shift for each output."""
         factors = np.broadcast_to(self._sum_steps() / self.result.step, len(self.weights))
         return np.array([fixed.as_multiplier(each) for each in factors.tolist()])
 
     def _sum_steps(self) -> Array:
         return self.given[0].step * self.steps.astype(np.float64)
 
+    def _floats(self, values: Array) -> tuple[Array, Array]:
+        """Return centred values and the weights, as floats that keep their sums exact.
+
+        BLAS has no integer product.
+        """
+        kind = np.float32 if self.weights[0].size <= _EXACT_IN_SINGLES else np.float64
+        return np.subtract(
+            values, self.given[0].zero_point, dtype=kind, order="C"
+        ), self.weights.astype(kind)
+
     def _finish(self, sums: Array) -> Array:
-        # Doubles hold these sums exactly, and BLAS has no integer product.
-        total = sums.astype(np.int64) + self.bias
-        return np.asarray(fixed.scaled(total, *self.multipliers().T) + self.result.zero_point)
+        total = sums.reshape(-1, len(self.bias)).astype(np.int32) + self.bias
+        return np.asarray(fixed.scaled(total, *self.multipliers.T) + self.result.zero_point)
 
 
 @final
@@ -110,8 +174,8 @@ class FullyConnected(Weighted):
         return steps.astype(np.float32).astype(np.float64) if len(steps) == 1 else steps
 
     def _codes(self, values: Array, /, *_: Array) -> Array:
-        rows = (values - self.given[0].zero_point).reshape(-1, self.weights.shape[1])
-        return self._finish(rows.astype(np.float64) @ self.weights.T.astype(np.float64))
+        centred, weights = self._floats(values)
+        return self._finish(centred.reshape(-1, weights.shape[1]) @ weights.T)
 
 
 @final
@@ -122,17 +186,22 @@ class Filter(Weighted):
     window: Window
 
     def _codes(self, values: Array, /, *_: Array) -> Array:
-        outputs, *_size, each = self.weights.shape
-        groups, centred = self.source_shape[2] // each, values - self.given[0].zero_point
-        filters = self.weights.reshape(groups, outputs // groups, -1, each).astype(np.float64)
-        sums = np.zeros((len(values) * math.prod(self.shape[:2]), groups, outputs // groups))
-        for place, tap in enumerate(self.window.taps(centred.astype(np.float64), self.shape, 0)):
-            met, weights = tap.reshape(len(sums), groups, each), filters[:, :, place]
-            if each == 1:
-                sums += met * weights[..., 0]
-            else:
-                sums += (met.swapaxes(0, 1) @ weights.swapaxes(1, 2)).swapaxes(0, 1)
-        return self._finish(sums.reshape(-1, outputs))
+        (centred, weights), (outputs, *size, each) = self._floats(values), self.weights.shape
+        groups = self.source_shape[2] // each
+        if each == 1 and groups == outputs:
+            sums = np.empty((len(values), *self.shape), weights.dtype)
+            depthwise(
+                np.array(self.window), np.moveaxis(weights[..., 0], 0, 2).copy(), centred, sums
+            )
+            return self._finish(sums)
+        if groups == 1 and self.window.size == (1, 1):
+            (tap,) = self.window.taps(centred, self.shape, 0)
+            return self._finish(tap.reshape(-1, each) @ weights.reshape(outputs, each).T)
+        met = np.empty((groups, len(values), *self.shape[:2], math.prod(size), each), weights.dtype)
+        for place, tap in enumerate(self.window.taps(centred, self.shape, 0)):
+            met[..., place, :] = np.moveaxis(tap.reshape(*tap.shape[:3], groups, each), 3, 0)
+        filters = weights.reshape(groups, outputs // groups, -1).swapaxes(1, 2)
+        return self._finish((met.reshape(groups, -1, filters.shape[1]) @ filters).swapaxes(0, 1))
 
 
 @final
@@ -247,3 +316,6 @@ class Requantise(Elementwise):
         multiplier = fixed.as_multiplier(self.given[0].step / self.result.step)
         rescaled = fixed.scaled(values - self.given[0].zero_point, *multiplier)
         return np.asarray(rescaled + self.result.zero_point)
+
+
+KINDS = (FullyConnected, Filter, Pool, Mean, Add, Softmax, Logistic, Requantise)

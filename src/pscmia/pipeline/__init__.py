@@ -5,7 +5,8 @@ from pscmia.pipeline._cache import Cache, code_key, content_key
 from pscmia.pipeline._capture import capture_emulated, drop_emulated_traces
 from pscmia.pipeline._folder import RunFolder, firmware_file, open_folder
 from pscmia.pipeline._observations import Observations, Sides
-from pscmia.pipeline._prepare import Plan, load_inputs, prepare_folder
+from pscmia.pipeline._plan import Plan, load_inputs
+from pscmia.pipeline._prepare import prepare_folder
 from pscmia.pipeline._recording import Recording
 from pscmia.pipeline._records import Rows
 from pscmia.pipeline._references import References

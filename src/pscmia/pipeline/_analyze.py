@@ -1,6 +1,6 @@
 """The third stage: run the attacks, judge them, and write the results."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from importlib.metadata import version
 from typing import Any
 
@@ -9,7 +9,6 @@ import numpy as np
 from pscmia._arrays import Array
 from pscmia.attacks import ATTACKS, Evidence
 from pscmia.boards import BOARDS
-from pscmia.data import Source
 from pscmia.emulator import SAMPLES_A_CYCLE
 from pscmia.evaluation import Verdict, epsilon_bound, judge
 from pscmia.pipeline._case import Case
@@ -36,6 +35,14 @@ from pscmia.report import (
 # The settings that mean something where pscmia trained nothing.
 _WITHOUT_MODELS = {"seed", "attack", "classifier"}
 _MOST_EXPOSED = 20
+_MISMATCH = (
+    "the shadows' accuracy is {:.1f} points from the target's, and badly matched shadows "
+    "understate a leak. Add data, set the recipe, or hand in shadows from your own pipeline."
+)
+_KERNELS = (
+    "The firmware runs the model on pscmia's own kernels. Another run-time, such as TFLite Micro "
+    "or CMSIS-NN, may leak differently."
+)
 
 
 def analyze_case(folder: RunFolder, settings: Settings, case: Case) -> AuditResult:
@@ -48,21 +55,30 @@ def analyze_case(folder: RunFolder, settings: Settings, case: Case) -> AuditResu
     values = {name: trial.by_record(each) for name, each in scores.items()}
     metrics = {name: trial.measure(each) for name, each in scores.items() if len(member)}
     power = {name: each for name, each in metrics.items() if ATTACKS[name].sees is Evidence.POWER}
+    match, groups = prepared and prepared.shadows, trial.sample.groups
+    weakness = _MISMATCH.format(100 * match.gap) if match and not match.matched else None
     finding = judge(
-        power, trial.controls, membership_known=len(member) > 0, doubt=case.order_doubt()
+        power,
+        trial.controls,
+        membership_known=len(member) > 0,
+        doubt=case.order_doubt(),
+        weakness=weakness,
     )
     leaks = finding.verdict is Verdict.LEAKS
     exposed = _exposed(trial, values[finding.attack]) if leaks and finding.attack else {}
     start = int(np.median(recording.starts[case.sides.profiling]))
-    described = settings.model_dump(mode="json", include=None if prepared else _WITHOUT_MODELS)
     report = Report(
         version=version("pscmia"),
         verdict=finding.verdict,
         reason=finding.reason,
         deciding_attack=finding.attack,
         notes=(
+            *([_KERNELS] if prepared and (match or settings.layers) else []),
+            *([weakness[0].upper() + weakness[1:]] if weakness and leaks else []),
             *case.notes(),
-            *_balance_notes(rows.label[trial.distinct], trial.sample.labels, classes),
+            *_balance_notes(
+                rows.label[trial.distinct], trial.sample.labels, classes, bool(prepared)
+            ),
             *dict.fromkeys(each.remark for each in scores.values() if each.remark),
         ),
         traces=TraceFigures(
@@ -79,20 +95,24 @@ def analyze_case(folder: RunFolder, settings: Settings, case: Case) -> AuditResu
         cross_validated=bool(case.folds),
         target=prepared.target if prepared else None,
         localization=_localization(observed, start, prepared.layer_cycles if prepared else {}),
+        shadows=match,
         evaluated=len(member),
+        groups=None if groups is None else len(np.unique(groups)),
         attacks=metrics,
         controls=trial.controls,
         share_of_ceiling=_share_of_ceiling(trial, values) if finding.attack else None,
-        # Guesses that a cross-validation made from the true membership prove nothing of the model.
+        # Guesses that a cross-validation made from the true membership prove nothing of the model,
+        # and the bound needs records that are members independently of each other.
         epsilon=epsilon_bound({name: values[name] for name in power}, member)
-        if finding.attack and not case.folds
+        if finding.attack and not case.folds and groups is None
         else None,
         exposed=tuple(
             Exposure(record=rows.record[row].item(), label=classes[rows.label[row]], **figures)
             for row, figures in exposed.items()
         ),
-        settings=described
-        | ({"data": Source.parse(settings.data).without_folders()} if prepared else {}),
+        settings=settings.for_report(match.recipe if match else settings.training)
+        if prepared
+        else settings.model_dump(mode="json", include=_WITHOUT_MODELS),
     )
     pictures = [rows.inputs[row] for row in exposed if settings.thumbnails and prepared]
     page = render_html(report, Curves(values, member, observed.localisation, start, pictures))
@@ -139,16 +159,17 @@ def _share_of_ceiling(trial: Trial, scores: Mapping[str, Array]) -> Share | None
     return None if share is None else Share(value=share[0], ci=share[1])
 
 
-def _balance_notes(labels: Array, evaluated: Array, classes: tuple[str, ...]) -> list[str]:
-    notes = []
+def _balance_notes(
+    labels: Array, evaluated: Array, classes: tuple[str, ...], has_data: bool
+) -> Iterator[str]:
     if 0 < len(evaluated) < len(labels):
-        notes.append(
+        yield (
             f"{len(labels) - len(evaluated):,} of the target's {len(labels):,} records are left "
             "out of the figures, so that each class has as many members as non-members."
         )
-        if lacking := [classes[label] for label in np.setdiff1d(labels, evaluated)]:
-            notes.append(f"Classes left out for lack of either: {', '.join(lacking)}.")
-    return notes
+    known = np.arange(len(classes)) if has_data else labels
+    if len(evaluated) and (lacking := [classes[c] for c in np.setdiff1d(known, evaluated)]):
+        yield f"Classes left out for lack of members or non-members: {', '.join(lacking)}."
 
 
 def _localization(

@@ -14,7 +14,8 @@ from pscmia.pipeline._capture import capture_emulated
 from pscmia.pipeline._case import Case
 from pscmia.pipeline._folder import RECORDS, RESULTS, RunFolder, open_folder
 from pscmia.pipeline._measure import capture_measured, chipwhisperer
-from pscmia.pipeline._prepare import Plan, prepare_folder
+from pscmia.pipeline._plan import Plan
+from pscmia.pipeline._prepare import prepare_folder
 from pscmia.pipeline._recording import Recording
 from pscmia.pipeline._records import Records, listed_records, own_records
 from pscmia.pipeline._result import AuditResult

@@ -9,6 +9,7 @@ import numpy as np
 
 from pscmia._arrays import Array
 from pscmia._errors import InputError
+from pscmia.attacks import FEWEST_EXAMPLES, own_classifiers
 from pscmia.data import TARGET
 from pscmia.evaluation import FOLDS, folds, order_p_value
 from pscmia.pipeline._observations import Sides
@@ -40,8 +41,8 @@ class Case:
         scored = self._usable & self._is_target
         if not scored.any():
             raise InputError(
-                "no trace of the target is left: each is flat, clipped, NaN, unlike the others, or "
-                "of a class that cannot be profiled; look at them with `pscmia traces info --plot`"
+                "no trace of the target is left: each is flat, clipped, NaN or unlike the others; "
+                "look at them with `pscmia traces info --plot`"
             )
         return np.asarray(scored)
 
@@ -57,7 +58,7 @@ class Case:
             return []
         rows, _, membership, _ = self.records
         fold = np.full(len(membership), -1)
-        known = (values[self.scored] for values in (rows.record, rows.label, membership))
+        known = (values[self.scored] for values in (rows.group, rows.label, membership))
         fold[self.scored] = folds(*known, seed=self.seed)
         held_out = (fold == number for number in range(FOLDS))
         return [self._sides(self.sides.profiling & ~held, held) for held in held_out if held.any()]
@@ -96,13 +97,23 @@ class Case:
         if problems := Problem.count(self.recording.problems):
             counts = ", ".join(f"{count:,} {name}" for name, count in problems.items())
             yield f"Traces left out, with their rows: {counts.replace('nan', 'with NaN')}."
-        labels = self.records.rows.label
-        if len(lost := np.setdiff1d(labels, labels[self._usable])):
-            names = ", ".join(self.records.classes[label] for label in lost)
-            yield f"Classes left out for lack of members or non-members to learn from: {names}."
+        labels, (profiling, scored, member) = self.records.rows.label, self.sides
+        if len(pooled := np.setdiff1d(labels[scored], own_classifiers(labels[profiling], member))):
+            yield (
+                f"Classes with fewer than {FEWEST_EXAMPLES} members or non-members to learn from "
+                "have no classifier of their own, and share a pooled one: "
+                f"{', '.join(self.records.classes[label] for label in pooled)}."
+            )
 
     def _sides(self, profiling: Array, scored: Array) -> Sides:
-        return Sides(profiling, scored, self.records.membership[profiling] == 1)
+        member = self.records.membership[profiling] == 1
+        if member.all() or not member.any():
+            whose = "the target's rows" if self._is_target.all() else "the shadows"
+            raise InputError(
+                f"{whose} lack members or non-members, so there is nothing to learn from; check "
+                "the member column"
+            )
+        return Sides(profiling, scored, member)
 
     @cached_property
     def _is_target(self) -> Array:
@@ -115,20 +126,4 @@ class Case:
 
     @cached_property
     def _usable(self) -> Array:
-        """Whether each row has a sound trace, and a class with both sides to learn from."""
-        rows, classes, membership, _ = self.records
-        sound, alone = self.recording.problems == Problem.NONE, self._is_target.all()
-        counts = []
-        for side in (0, 1):
-            chosen = sound & self._teaching & (membership == side)
-            distinct = np.unique(rows.record[chosen], return_index=True)[1]
-            counts.append(np.bincount(rows.label[chosen][distinct], minlength=len(classes)))
-        # A fold may hold one out.
-        learnable = np.minimum(*counts) >= (2 if alone else 1)
-        if not learnable.any():
-            whose = "the target's rows" if alone else "the shadows"
-            raise InputError(
-                f"{whose} lack members or non-members in every class, so there is nothing to learn "
-                "from; check the member column"
-            )
-        return np.asarray(sound & learnable[rows.label])
+        return np.asarray(self.recording.problems == Problem.NONE)

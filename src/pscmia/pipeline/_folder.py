@@ -17,6 +17,7 @@ from pscmia.pipeline._manifest import FORMAT, Manifest, Prepared
 MANIFEST = "run.json"
 RECORDS = "records.csv"
 INPUTS = "inputs.npz"
+POOL = "pool.npz"
 SCORES = "scores.csv"
 REPORT_JSON = "report.json"
 REPORT_HTML = "report.html"
@@ -36,6 +37,11 @@ def firmware_file(model: str) -> str:
 def hex_file(model: str) -> str:
     """Return the name of the same firmware as a programmer takes it."""
     return f"firmware/{model}.hex"
+
+
+def split_file(model: str) -> str:
+    """Return the name of the list of a shadow's training records."""
+    return f"splits/{model}.txt"
 
 
 @contextmanager
@@ -91,6 +97,7 @@ class RunFolder:
 
     def save_manifest(self) -> None:
         """Write `manifest` to the disk."""
+        self.manifest.format = FORMAT
         write_atomically(self.path / MANIFEST, self.manifest.model_dump_json(indent=2).encode())
 
     def is_own(self, name: str) -> bool:
@@ -139,7 +146,7 @@ class RunFolder:
     def _read_manifest(self) -> Manifest:
         path = self.path / MANIFEST
         if not path.exists():
-            return Manifest(format=1)
+            return Manifest(format=FORMAT)
         try:
             content = json.loads(path.read_bytes())
             if content["format"] <= FORMAT:

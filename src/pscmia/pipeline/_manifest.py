@@ -5,9 +5,9 @@ from typing import Annotated, Literal, final
 from pydantic import BaseModel, Field
 
 from pscmia.pipeline._settings import Settings
-from pscmia.report import TargetFigures
+from pscmia.report import ShadowFigures, TargetFigures
 
-FORMAT = 1
+FORMAT = 2
 
 # Names become paths, and a run folder may come from someone else.
 _ModelName = Annotated[str, Field(pattern=r"^\w+$")]
@@ -17,12 +17,16 @@ _OwnFile = Annotated[str, Field(pattern=r"^([\w-]+/)?[\w-]+\.\w+$")]
 
 @final
 class Prepared(BaseModel):
-    """What `prepare` left. `models` gives each model's number of records, in acquisition order."""
+    """What `prepare` left. `models` gives each model's number of records, in acquisition order.
+
+    `shadows` is there if the target came trained.
+    """
 
     key: _Key
     classes: tuple[str, ...]
     models: dict[_ModelName, int]
     target: TargetFigures
+    shadows: ShadowFigures | None = None
     layer_cycles: dict[str, int]
 
 
@@ -50,7 +54,7 @@ class Capture(BaseModel):
 class Manifest(BaseModel):
     """`written` holds the digests that each file may have while it is still pscmia's own."""
 
-    format: Literal[1]
+    format: int = Field(ge=1)
     settings: Settings = Settings()
     prepared: Prepared | None = None
     capture: Capture | None = None

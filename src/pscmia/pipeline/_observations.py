@@ -20,7 +20,8 @@ from pscmia.attacks import (
     difficulty,
     localise,
 )
-from pscmia.models import integer_logits
+from pscmia.data import TARGET
+from pscmia.models import predicted_labels
 from pscmia.pipeline._cache import code_key, content_key
 from pscmia.pipeline._folder import RunFolder
 from pscmia.pipeline._recording import Recording
@@ -65,7 +66,8 @@ class Observations:
     ) -> None:
         self._folder, self._settings, self._rows = folder, settings, rows
         self.recording, self.sides, self._references = recording, sides, references
-        self._means = Means(settings.seed, settings.classifier, references)
+        is_bitnet = not folder.manifest.prepared or folder.graph(TARGET).input_scale is None
+        self._means = Means(settings.seed, settings.classifier, references, full_scale=is_bitnet)
 
     @cached_property
     def localisation(self) -> Localisation:
@@ -110,7 +112,7 @@ class Observations:
 
     def predicted_labels(self, model: str, inputs: Array) -> Array:
         """Return what a model's firmware answers to `inputs`."""
-        return np.asarray(integer_logits(self._folder.graph(model), inputs).argmax(axis=1))
+        return predicted_labels(self._folder.graph(model), inputs)
 
     def _chosen(self, target: bool) -> Array:
         return self.sides.scored if target else self.sides.profiling
@@ -140,7 +142,7 @@ class Observations:
         if kind.sees is Evidence.POWER:
             parts += self.recording.key, self._span(kind)
         if kind.needs_models:
-            parts += rows.record, rows.logits, self._references.key
+            parts += rows.record, rows.group, rows.logits, self._references.key
         return content_key(*parts)
 
     def _extracted(self, kind: type[Attack]) -> tuple[Candidates, Candidates, str]:
@@ -168,5 +170,5 @@ class Observations:
             logits=rows.logits if sees is Evidence.SCORES or not target else None,
             inputs=rows.inputs,
             query=self.predicted_labels if sees is Evidence.LABELS else None,
-            records=rows.record,
+            groups=rows.group,
         )

@@ -10,10 +10,11 @@ from natsort import natsorted, ns
 
 from pscmia._arrays import Array
 from pscmia._errors import InputError
+from pscmia._tables import plain
 from pscmia.data import TARGET
 from pscmia.pipeline._cache import npz_arrays
 from pscmia.pipeline._folder import INPUTS, RunFolder
-from pscmia.pipeline._table import COLUMNS, Line, plain, read_lines
+from pscmia.pipeline._table import COLUMNS, GROUP, Line, read_lines
 from pscmia.report import csv_bytes, csv_text_cell
 
 
@@ -24,6 +25,7 @@ class Rows:
 
     `record` is the row in the data set, `label` the class index, `inputs` what the chip receives,
     and `logits` the model's float logits. Without models, the last two have no columns.
+    `group` numbers the patients or speakers; without any, each record is a group.
     """
 
     record: Array
@@ -31,11 +33,18 @@ class Rows:
     label: Array
     inputs: Array
     logits: Array
+    group: Array
 
     @classmethod
     def of(cls, folder: RunFolder) -> Self:
         """Read them from a prepared folder."""
-        return cls(**npz_arrays(folder.read(INPUTS)))
+        arrays = npz_arrays(folder.read(INPUTS))
+        return cls(**{"group": arrays["record"]} | arrays)
+
+    @property
+    def are_grouped(self) -> bool:
+        """Whether any two records share a group."""
+        return len(np.unique(self.group)) < len(np.unique(self.record))
 
     def take(self, chosen: Array) -> "Rows":
         """Return the rows that booleans or indices choose."""
@@ -55,6 +64,8 @@ def records_csv(rows: Rows, classes: Sequence[str], member: Array) -> bytes:
     """Return `records.csv`."""
     labels = (classes[label] for label in rows.label)
     columns = rows.record.tolist(), rows.model.tolist(), labels, member.astype(int).tolist()
+    if rows.are_grouped:
+        return csv_bytes((*COLUMNS, GROUP), zip(*columns, rows.group.tolist(), strict=True))
     return csv_bytes(COLUMNS, zip(*columns, strict=True))
 
 
@@ -84,10 +95,10 @@ def listed_records(path: Path, folder: RunFolder | None) -> Records:
     first: dict[tuple[str, str], Line] = {}
     for line in lines:
         earlier = first.setdefault((line.model, line.record), line)
-        if (earlier.label, earlier.member) != (line.label, line.member):
+        if (earlier.label, earlier.member, earlier.group) != (line.label, line.member, line.group):
             raise InputError(
-                f"{line.where}: record {line.record!r} has another label or membership in an "
-                "earlier line; give each record a number of its own"
+                f"{line.where}: record {line.record!r} has another label, membership or group in "
+                "an earlier line; give each record a number of its own"
             )
     if folder is None:
         classes = tuple(natsorted(sorted({line.label for line in lines}), alg=ns.IGNORECASE))
@@ -106,7 +117,9 @@ def _bare_rows(lines: Sequence[Line], classes: Sequence[str]) -> Rows:
     if all(r.isdecimal() and len(r) < 19 and str(int(r)) == r for r in records.tolist()):
         records = records.astype(np.int64)
     models, labels = [line.model for line in lines], [index[line.label] for line in lines]
-    return Rows(records, np.array(models), np.array(labels), nothing, nothing)
+    names = [f"group {line.group}" if line.group else f"record {line.record}" for line in lines]
+    groups = np.unique(names, return_inverse=True)[1] if any(e.group for e in lines) else records
+    return Rows(records, np.array(models), np.array(labels), nothing, nothing, groups)
 
 
 def _places(lines: Sequence[Line], rows: Rows, classes: Sequence[str]) -> Array:

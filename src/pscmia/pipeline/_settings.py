@@ -1,5 +1,6 @@
 """An audit's settings, from a TOML file and from flags or keywords."""
 
+import math
 import os
 import tomllib
 from collections.abc import Collection, Mapping
@@ -10,6 +11,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    FiniteFloat,
     StrictBool,
     StrictInt,
     ValidationError,
@@ -23,7 +25,7 @@ from pscmia._errors import InputError, unknown_name
 from pscmia.attacks import ATTACKS, BY_VALIDATION, CLASSIFIERS, DEFAULT_ATTACKS
 from pscmia.boards import BOARDS
 from pscmia.data import Source
-from pscmia.models import ARCHITECTURES, Recipe
+from pscmia.models import ARCHITECTURES, LayerSettings, Recipe
 from pscmia.traces import MOST_REPEATS
 
 _CHOICES: dict[str, Collection[str]] = {
@@ -31,6 +33,12 @@ _CHOICES: dict[str, Collection[str]] = {
     "board": BOARDS,
     "classifier": (*CLASSIFIERS, BY_VALIDATION),
 }
+# Where the model comes from, and the settings that mean something only there.
+_PRESET, _OWN = ("arch", "hidden"), ("layers", "input_shape")
+_GIVEN = ("model", "members", "scale", "offset", "shadow_models")
+_PATHS = ("model", "members", "shadow_models", "out")
+_LARGEST_INPUT = 1 << 19
+_Length = Annotated[StrictInt, Field(ge=1)]
 
 
 @final
@@ -40,8 +48,19 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     data: str = "digits"
+    label: str | None = None
+    group: str | None = None
+    ignore: tuple[str, ...] = ()
+    classes: tuple[str, ...] = ()
+    input_shape: tuple[_Length, ...] | None = Field(default=None, min_length=1, max_length=3)
     arch: str = "fc"
-    hidden: tuple[Annotated[StrictInt, Field(ge=1)], ...] = (128, 64, 32)
+    hidden: tuple[_Length, ...] = (128, 64, 32)
+    layers: tuple[LayerSettings, ...] = Field(default=(), max_length=200)
+    model: Path | None = None
+    members: Path | None = None
+    scale: FiniteFloat | None = None
+    offset: FiniteFloat | None = None
+    shadow_models: tuple[Path, ...] = ()
     board: str = "stm32f3"
     train_size: StrictInt | None = Field(default=None, ge=1)
     shadows: StrictInt = Field(default=4, ge=1)
@@ -68,10 +87,20 @@ class Settings(BaseModel):
             raise InputError(unknown_name(kind, value, _CHOICES[kind]))
         return value
 
-    @field_validator("attack", mode="before")
+    @field_validator("attack", "ignore", "shadow_models", mode="before")
     @classmethod
     def _one_or_many(cls, value: object) -> object:
-        return [value] if isinstance(value, str) else value
+        return [value] if isinstance(value, str | os.PathLike) else value
+
+    @field_validator("classes", mode="before")
+    @classmethod
+    def _class_names(cls, value: object) -> object:
+        if not isinstance(value, list | tuple):
+            return value
+        names = [str(each) for each in value]
+        if len(set(names)) < len(names):
+            raise InputError("the setting classes has a name twice; list each class once")
+        return names
 
     @field_validator("attack")
     @classmethod
@@ -86,6 +115,45 @@ class Settings(BaseModel):
         if self.classifier == BY_VALIDATION and self.shadows < 2:
             raise InputError("choosing a classifier needs 2 shadows or more; raise --shadows")
         return self
+
+    @model_validator(mode="after")
+    def _one_model(self) -> Self:
+        for name in self._unused:
+            if getattr(self, name) != Settings.model_fields[name].default:
+                cause = (
+                    "needs --model"
+                    if name in _GIVEN
+                    else "and --model or layers both say what the model is"
+                )
+                raise InputError(f"the setting {name} {cause}; change either")
+        if self.model and (not self.members or "data" not in self.model_fields_set):
+            raise InputError(
+                "--model needs --data, with its training records and others, and --members, which "
+                "lists the former"
+            )
+        if self.scale == 0:
+            raise InputError("a scale of 0 leaves nothing of the data; check --scale")
+        if self.input_shape and math.prod(self.input_shape) > _LARGEST_INPUT:
+            raise InputError(f"input_shape has over {_LARGEST_INPUT:,} values, more than any RAM")
+        return self
+
+    @property
+    def _unused(self) -> tuple[str, ...]:
+        if self.model:
+            return (*_PRESET, *_OWN)
+        return (*_GIVEN, *(_PRESET if self.layers else ()))
+
+    def for_report(self, training: Recipe) -> dict[str, Any]:
+        """Return those that apply. Paths lose their folders, which can name a person."""
+        shown = self.model_dump(mode="json") | {
+            "data": Source.parse(self.data).without_folders(),
+            "training": training.model_dump(),
+            "layers": [layer.model_dump(mode="json", exclude_none=True) for layer in self.layers],
+            "shadow_models": [path.name for path in self.shadow_models],
+        }
+        if self.model and self.members:
+            shown |= {"model": self.model.name, "members": self.members.name}
+        return {name: value for name, value in shown.items() if name not in self._unused}
 
 
 def resolve_settings(
@@ -118,9 +186,13 @@ def _read_toml(path: Path) -> dict[str, Any]:
     folder = path.absolute().parent
     if isinstance(values.get("data"), str):
         values["data"] = str(Source.parse(values["data"]).within(folder))
-    if isinstance(values.get("out"), str):
-        values["out"] = folder / Path(values["out"]).expanduser()
-    return values
+
+    def within(value: object) -> object:
+        if isinstance(value, list):
+            return [within(each) for each in value]
+        return folder / Path(value).expanduser() if isinstance(value, str) else value
+
+    return values | {name: within(values[name]) for name in _PATHS if name in values}
 
 
 def _with_underscores(table: dict[str, Any]) -> dict[str, Any]:
@@ -136,6 +208,16 @@ def _with_underscores(table: dict[str, Any]) -> dict[str, Any]:
 
 def _explain(problem: ErrorDetails) -> str:
     place = [part for part in problem["loc"] if isinstance(part, str)]
+    if place[:1] == ["layers"] and len(problem["loc"]) > 1:
+        place = ["layers", str(int(problem["loc"][1]) + 1), *place[1:2]]
+        if problem["type"] == "extra_forbidden":
+            return unknown_name(
+                f"setting of layer {place[1]}", place[2], LayerSettings.model_fields
+            )
+        if problem["type"] == "value_error":
+            return f"layer {place[1]}: {problem['ctx']['error']}"
+    if problem["type"] == "missing":
+        return f"the setting {'.'.join(place)} is missing; add it"
     if problem["type"] == "extra_forbidden":
         known = [name for name in Settings.model_fields if name != "training"]
         known += [f"training.{name}" for name in Recipe.model_fields]

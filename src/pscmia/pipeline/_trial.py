@@ -36,7 +36,8 @@ class Trial:
         chosen = balanced_rows(rows.label[self.distinct], membership[self.distinct], seed=case.seed)
         self.evaluated, self._places = self.distinct[chosen], np.argsort(first)[chosen]
         member, labels = membership[self.evaluated] == 1, rows.label[self.evaluated]
-        self.sample = Sample(member, labels, classes, case.seed, bool(self._folds))
+        groups = rows.group[self.evaluated] if rows.are_grouped else None
+        self.sample = Sample(member, labels, classes, case.seed, bool(self._folds), groups)
 
     def scores(self, name: str) -> Scores:
         """Return an attack's scores for the scored rows. Each fold gives those of its own."""

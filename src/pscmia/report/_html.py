@@ -64,5 +64,8 @@ def _flat(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
     for name, value in settings.items():
         if isinstance(value, dict):
             yield from _flat(value, f"{prefix}{name}.")
-        elif value is not None:
+        elif value and isinstance(value, list) and isinstance(value[0], dict):
+            for number, table in enumerate(value, start=1):
+                yield f"{name}.{number}", "; ".join(" ".join(pair) for pair in _flat(table))
+        elif value not in (None, []):
             yield prefix + name, ", ".join(map(str, value if isinstance(value, list) else [value]))

@@ -4,7 +4,10 @@ from typing import Any, Literal, final
 
 from pydantic import BaseModel, ConfigDict, computed_field
 
-from pscmia.evaluation import Epsilon, Interval, Metrics, Verdict, share_interval
+from pscmia.evaluation import Epsilon, Interval, Metrics, Verdict
+from pscmia.models import Recipe
+
+_WIDEST_GAP = 0.05
 
 
 class _Part(BaseModel):
@@ -34,21 +37,33 @@ class TargetFigures(_Part):
     """The target model. Accuracies are the firmware's, on its members and its non-members."""
 
     train_accuracy: float
+    train_accuracy_ci: Interval
     test_accuracy: float
+    test_accuracy_ci: Interval
     members: int
     cycles: float
     flash_bytes: int
     ram_bytes: int
 
-    @computed_field  # type: ignore[prop-decorator]
-    @property
-    def train_accuracy_ci(self) -> Interval:
-        return share_interval(self.train_accuracy, self.members)
+
+@final
+class ShadowFigures(_Part):
+    """The shadows of a target that came trained. `gap` is the larger difference in accuracy.
+
+    Each trained on about `members` records: with `recipe`, unless they were `handed_in`.
+    """
+
+    train_accuracy: float
+    test_accuracy: float
+    gap: float
+    members: int
+    handed_in: bool
+    recipe: Recipe
 
     @computed_field  # type: ignore[prop-decorator]
     @property
-    def test_accuracy_ci(self) -> Interval:
-        return share_interval(self.test_accuracy, self.members)
+    def matched(self) -> bool:
+        return self.gap <= _WIDEST_GAP
 
 
 @final
@@ -93,7 +108,7 @@ class Report(_Part):
     """`evaluated` counts the target's records behind the figures; half of them are members.
 
     `attacks` is empty where the target's membership is unknown, and `target` is `None` where there
-    are no models.
+    are no models. `groups` counts the evaluated patients or speakers, if the data name any.
     """
 
     format: Literal[1] = 1
@@ -106,7 +121,9 @@ class Report(_Part):
     cross_validated: bool
     target: TargetFigures | None
     localization: LocalizationFigures
+    shadows: ShadowFigures | None
     evaluated: int
+    groups: int | None
     attacks: dict[str, Metrics]
     controls: dict[str, Metrics]
     share_of_ceiling: Share | None

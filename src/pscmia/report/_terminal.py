@@ -42,9 +42,19 @@ def summary(report: Report, page: Path) -> Group:
         outcome = f"control, {'FAILED' if failed(each) else 'passed'}"
         table.add_row(name, outcome, f"{each.auc:.3f}", interval, "", style="dim")
     where = Text(f"Report: {page}", overflow="ignore", no_wrap=True)
+    facts = []
+    if report.target and (shadows := report.shadows):
+        target = report.target
+        facts.append(
+            f"Train / test accuracy: the model {target.train_accuracy:.1%} / "
+            f"{target.test_accuracy:.1%}, its shadows {shadows.train_accuracy:.1%} / "
+            f"{shadows.test_accuracy:.1%}."
+        )
+    if report.groups:
+        facts.append(f"Intervals and tests resample {report.groups:,} whole groups.")
     return Group(
         verdict,
         *([Padding(table, (1, 0), expand=False)] if report.attacks else []),
-        *map(Text, report.notes),
+        *map(Text, (*facts, *report.notes)),
         where,
     )

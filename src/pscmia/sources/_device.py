@@ -8,7 +8,7 @@ import numpy as np
 
 from pscmia._arrays import Array
 from pscmia.boards import Board
-from pscmia.emulator import Machine, Program, Wiring
+from pscmia.emulator import BUDGET, Machine, Program, Wiring
 from pscmia.firmware import symbols
 
 _Result = TypeVar("_Result")
@@ -41,7 +41,7 @@ class Device:
         self.machine.jump(symbols.READY)
         self._ready = self.machine.snapshot()
         self._input = self.machine.variable(symbols.INPUT).view(np.int8)
-        self._first_recorded = len(layers) - 1
+        self._first_recorded, self._budget = len(layers) - 1, 0
 
     def load(self, record: Array) -> None:
         """Go back to the moment before an inference, with `record` as its input."""
@@ -65,11 +65,15 @@ class Device:
         while True:
             # Layers that end before the capture starts run without recording, which is faster.
             self.load(record)
-            self.machine.run(self.marks[self._first_recorded])
-            inference = self.machine.record(symbols.END)[-before:]
+            self.machine.run(self.marks[self._first_recorded], budget=_LONGEST)
+            if not self._budget:
+                start = self.machine.snapshot()
+                self._budget = BUDGET + 2 * self.machine.run(symbols.END, budget=_LONGEST)
+                self.machine.restore(start)
+            inference = self.machine.record(symbols.END, budget=self._budget)[-before:]
             if len(inference) == before or self._first_recorded == 0:
                 break
-            self._first_recorded -= 1
+            self._first_recorded, self._budget = self._first_recorded - 1, 0
         # Before an inference that is shorter than the capture, the chip sleeps.
         activity = np.zeros((before + after, 2), np.uint8)
         activity[before - len(inference) : before] = inference

@@ -89,7 +89,7 @@ class Cell:
     """`key` is the data set, the architecture and the board. Pairs are (shadows', target's)."""
 
     def __init__(self, plan: Plan, folder: RunFolder) -> None:
-        self.settings, self.classes, self.folder = plan.settings, plan.classes, folder
+        self.settings, self.classes, self.folder = plan.settings, plan.data.classes, folder
         self.key = data_name(plan.settings.data), plan.settings.arch, plan.settings.board
         self.seed, self.board = plan.settings.seed, BOARDS[plan.settings.board]
         self.rows = Rows.of(folder)
@@ -168,7 +168,8 @@ class Cell:
         """Return the figures of scores for the target's rows, or for a balanced part of `among`."""
         labels, member = self.labels[1], self.member[1]
         rows = balanced_rows(labels, np.where(among, member, -1), seed=self.seed)
-        sample = Sample(member[rows], labels[rows], self.classes, self.seed)
+        groups = self.sides(self.rows.group)[1][rows] if self.rows.are_grouped else None
+        sample = Sample(member[rows], labels[rows], self.classes, self.seed, groups=groups)
         return sample.measure(scores[rows], threshold)
 
     @cached_property

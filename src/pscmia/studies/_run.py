@@ -78,6 +78,10 @@ def study(
     if name not in (*STUDIES, _ALL):
         raise InputError(unknown_name("study", name, (*STUDIES, _ALL)))
     base = resolve_settings(config, settings | {"out": out})
+    if base.model or base.layers:
+        raise InputError(
+            "a study trains the paper's architectures; give your own to `pscmia audit`"
+        )
     if "attack" not in base.model_fields_set:
         base = base.model_copy(update={"attack": PAPER_ATTACKS})
     given = {"data": data, "arch": arch, "board": board, "train_size": train_size, "seed": seed}
@@ -144,9 +148,9 @@ def _state_disk_need(path: Path, plans: Sequence[Plan]) -> None:
         # Two bytes a sample; a study of budgets holds single captures too.
         passing = max(passing, 4 * rows * samples)
         # Inputs; up to ten sets of 50 features, with their basis; the references and their answers.
-        kept += rows * plan.inputs[0].size + 10 * 50 * 4 * (rows + samples)
+        kept += rows * plan.data.x[0].size + 10 * 50 * 4 * (rows + samples)
         weights = sum(layer.weights.size for layer in plan.graph.weighted)
-        kept += (settings.references or REFERENCES) * (weights + 8 * rows * len(plan.classes))
+        kept += (settings.references or REFERENCES) * (weights + 8 * rows * len(plan.data.classes))
         if "label_only" in settings.attack:
             references = settings.references or LABEL_ONLY_REFERENCES
             kept += references * (weights + 30 * len(plan.partitions[-1].records))

@@ -69,27 +69,43 @@ __attribute__((noinline)) static int8_t finished(int32_t sum, const FLASH struct
     return clamped(scaled(sum, by) + ends->result, ends);
 }
 
-static int32_t dot(const int8_t *values, int zero_point, const FLASH int8_t *weights, unsigned count)
+/* The sum of `count` values times a row of weights from its `first`. A weight of fewer than 8 bits
+ * is the index of an odd number, and a row of them fills whole bytes. */
+static int32_t dot(const int8_t *values, int zero_point, const FLASH int8_t *row, unsigned first,
+                   unsigned count, uint8_t bits)
 {
     int32_t sum = 0;
-    while (count--)
-        sum += (*values++ - zero_point) * *weights++;
+    if (bits == 8) {
+        for (row += first; count--;)
+            sum += (*values++ - zero_point) * *row++;
+        return sum;
+    }
+    const uint8_t top = (1 << bits) - 1;
+    for (unsigned bit = first * bits; count--; bit += bits) {
+        uint8_t index = (uint8_t)row[bit >> 3] >> (8 - bits - (bit & 7)) & top;
+        sum += (*values++ - zero_point) * (2 * index - top);
+    }
     return sum;
+}
+
+static unsigned row_bytes(unsigned weights, uint8_t bits)
+{
+    return ((uint32_t)weights * bits + 7) >> 3;
 }
 
 void fully_connected(const int8_t *input, const FLASH void *constants, int8_t *output)
 {
     const FLASH struct {
         struct ends ends;
-        int32_t rows, inputs, outputs;
+        int32_t rows, inputs, outputs, bits;
         struct channel channels[]; /* The weights follow. */
     } *c = constants;
-    const unsigned inputs = c->inputs, outputs = c->outputs;
+    const unsigned inputs = c->inputs, outputs = c->outputs, length = row_bytes(inputs, c->bits);
     for (unsigned rows = c->rows; rows--; input += inputs) {
         const FLASH int8_t *weights = (const FLASH int8_t *)(c->channels + outputs);
-        for (unsigned o = 0; o < outputs; o++, weights += inputs) {
-            int32_t sum = c->channels[o].bias + dot(input, c->ends.given, weights, inputs);
-            *output++ = finished(sum, &c->channels[o].multiplier, &c->ends);
+        for (unsigned o = 0; o < outputs; o++, weights += length) {
+            int32_t sum = dot(input, c->ends.given, weights, 0, inputs, c->bits);
+            *output++ = finished(sum + c->channels[o].bias, &c->channels[o].multiplier, &c->ends);
         }
     }
 }
@@ -97,7 +113,7 @@ void fully_connected(const int8_t *input, const FLASH void *constants, int8_t *o
 struct filter {
     struct ends ends;
     struct window window;
-    int32_t inputs_a_group, outputs_a_group;
+    int32_t inputs_a_group, outputs_a_group, bits;
     struct channel channels[]; /* The weights follow. */
 };
 
@@ -107,12 +123,13 @@ __attribute__((noinline)) static int32_t filtered(const int8_t *input, const FLA
 {
     const FLASH struct window *w = &c->window;
     const unsigned height = w->source.height, width = w->source.width, each = c->inputs_a_group;
+    unsigned first = 0;
     int32_t sum = 0;
     for (int rows = w->size.down, y = top; rows--; y += w->dilation.down)
-        for (int taps = w->size.across, x = left; taps--; x += w->dilation.across, weights += each)
+        for (int taps = w->size.across, x = left; taps--; x += w->dilation.across, first += each)
             if ((unsigned)y < height && (unsigned)x < width)
                 sum += dot(input + (y * width + x) * (unsigned)w->source.channels, c->ends.given,
-                           weights, each);
+                           weights, first, each, c->bits);
     return sum;
 }
 
@@ -121,7 +138,8 @@ void filter(const int8_t *input, const FLASH void *constants, int8_t *output)
     const FLASH struct filter *c = constants;
     const FLASH struct window *w = &c->window;
     const unsigned outputs = w->result.channels, each = c->inputs_a_group;
-    const unsigned length = (unsigned)w->size.down * (unsigned)w->size.across * each;
+    const unsigned taps = (unsigned)w->size.down * (unsigned)w->size.across;
+    const unsigned length = row_bytes(taps * each, c->bits);
     for (int rows = w->result.height, top = -w->padding.down; rows--; top += w->stride.down) {
         for (int n = w->result.width, left = -w->padding.across; n--; left += w->stride.across) {
             const FLASH int8_t *weights = (const FLASH int8_t *)(c->channels + outputs);

@@ -1,0 +1,61 @@
+"""Time each stage that a trained model adds to an audit, beside its peer where it has one.
+
+Usage: python benchmarks/imported.py MODEL.tflite
+
+The inputs are random: no stage's time depends on what they mean. It needs `torch` and `tflite-micro`.
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import peer_torch
+from tflite_micro import runtime
+from timing import duration, once, timed
+
+from pscmia.boards import BOARDS
+from pscmia.firmware import build_firmware
+from pscmia.importers import load_model
+from pscmia.models import Recipe, integer_logits
+from pscmia.models.training import train
+from pscmia.sources import EmulatedScope
+
+RECORDS, TRACES = 1024, 100
+
+
+def report(stage, ours, peer="", theirs=None):
+    beside = f"; {peer} {duration(theirs)}, {theirs / ours:.1f}x" if peer else ""
+    print(f"{stage}: {duration(ours)}{beside}", flush=True)
+
+
+def main(path):
+    board, graph = BOARDS["cortex-m4"], load_model(Path(path))
+    report("Import", timed(lambda: load_model(Path(path))))
+    seconds, firmware = once(lambda: build_firmware(graph, board.chip))
+    report("Firmware, once", seconds)
+    rng = np.random.default_rng(0)
+    x = rng.integers(-128, 128, (RECORDS, *graph.input_shape), np.int8)
+    y, recipe = rng.integers(graph.classes, size=RECORDS), Recipe(epochs=4, batch_size=64)
+
+    ours = timed(lambda: train(graph, x, y, recipe, seed=0), runs=3)
+    floats = np.moveaxis(graph.input_scale.values(x), -1, 1)
+    theirs = timed(lambda: peer_torch.train(peer_torch.Twin(graph), floats, y, recipe), runs=3)
+    passes = recipe.epochs * RECORDS
+    report("Training, a record an epoch", ours / passes, "PyTorch", theirs / passes)
+
+    interpreter = runtime.Interpreter.from_file(path)
+
+    def peer():
+        for record in x[:TRACES]:
+            interpreter.set_input(record.reshape(interpreter.get_input_details(0)["shape"]), 0)
+            interpreter.invoke()
+
+    ours = timed(lambda: integer_logits(graph, x))
+    report("Outputs, a record", ours / RECORDS, "tflite-micro", timed(peer) / TRACES)
+    scope = EmulatedScope(board, repeats=5, profiling=True)
+    ours = timed(lambda: scope.capture(firmware.elf, x[:TRACES], np.arange(TRACES)), runs=3)
+    report("Capture, a trace", ours / TRACES)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,87 @@
+"""Text files and CSV tables as people save them."""
+
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Collection, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from pscmia._errors import InputError
+
+_WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0{1,2}")
+_MOST_TITLE_LINES = 1000
+
+
+class Table(NamedTuple):
+    """`header` has the columns' `column_name`s. `rows` gives line numbers, and a cell a column."""
+
+    header: list[str]
+    delimiter: str
+    rows: Iterator[tuple[int, list[str]]]
+
+
+def plain(cell: str) -> str:
+    """Return a cell as it was before a spreadsheet made 3 into 3.0."""
+    cell = unicodedata.normalize("NFC", cell).strip()
+    return number[1] if (number := _WHOLE_NUMBER.fullmatch(cell)) else cell
+
+
+def column_name(cell: str) -> str:
+    """Return a name in the form in which it is compared."""
+    return plain(cell).lower()
+
+
+def one_spelling(label: str, seen: dict[str, str]) -> str:
+    """Return a label as it was first spelled. `Cat` is `cat`, but `A` and `a` are two letters."""
+    return seen.setdefault(label.casefold() if len(label) > 1 else label, label)
+
+
+def read_text(path: Path) -> str:
+    """Return a UTF-8 file's text."""
+    try:
+        return path.read_text("utf-8-sig")
+    except FileNotFoundError as error:
+        raise InputError(f"{path} is missing; restore it, or check the path") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text; save it as CSV in UTF-8") from error
+
+
+def read_table(path: Path, needed: Collection[str], single: Collection[str] = ()) -> Table | None:
+    """Return the table whose header has the `needed` columns. Title and empty rows are passed over.
+
+    Those columns, and any of `single`, may occur only once.
+    """
+    text = io.StringIO(read_text(path))
+    for delimiter in ",;\t":
+        text.seek(0)
+        rows = _rows(path, text, delimiter)
+        for _, cells in islice(rows, _MOST_TITLE_LINES):
+            header = [column_name(cell) for cell in cells]
+            if set(needed) <= set(header) and sum(map(bool, header)) > 1:
+                if any(header.count(name) > 1 for name in (*needed, *single)):
+                    raise InputError(f"{path} has two columns of one name; remove one")
+                return Table(header, delimiter, _padded(path, rows, len(header), delimiter))
+    return None
+
+
+def _rows(path: Path, text: io.StringIO, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
+    try:
+        yield from ((reader.line_num, row) for row in reader if any(map(str.strip, row)))
+    except csv.Error as error:
+        raise InputError(f"{path}, line {reader.line_num}: {error}; check its quotes") from error
+
+
+def _padded(
+    path: Path, rows: Iterator[tuple[int, list[str]]], width: int, delimiter: str
+) -> Iterator[tuple[int, list[str]]]:
+    for number, row in rows:
+        if any(map(str.strip, row[width:])):
+            raise InputError(
+                f"{path}, line {number}: it has more cells than the header; "
+                f"put quotes around a value that holds {delimiter!r}"
+            )
+        yield number, row[:width] + [""] * (width - len(row))

@@ -1,0 +1,76 @@
+"""From float weights and the ranges of the activations to an int8 graph, as TFLite converts."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from pscmia._arrays import Array
+from pscmia.models import int8
+from pscmia.models._graph import INPUT, Graph
+
+_LEAST_STEP = 1e-12
+_LARGEST_BIAS = 2**30
+
+
+class Floats(NamedTuple):
+    """A layer's real weights and bias. Weights that are whole multiples already give `steps`."""
+
+    weights: Array
+    bias: Array
+    steps: Array | None
+
+
+def quantised(
+    graph: Graph, parameters: Mapping[str, Floats], ranges: Mapping[str, tuple[float, float]]
+) -> Graph:
+    """Return `graph` with each layer's float weights and bias, and a scale for its range."""
+    assert graph.input_scale is not None
+    scales, layers = {INPUT: graph.input_scale}, []
+    for layer in graph.layers[:-1]:
+        assert isinstance(layer, int8.Int8Layer)
+        given = tuple(scales[name] for name in layer.sources)
+        if isinstance(layer, int8.Softmax | int8.Logistic):
+            scales[layer.name] = layer.result
+        else:
+            is_pool = isinstance(layer, int8.Pool)
+            scales[layer.name] = given[0] if is_pool else _scale_for(*ranges[layer.name])
+        layer = replace(layer, given=given, result=scales[layer.name])
+        layers.append(
+            _weighed(layer, parameters[layer.name]) if isinstance(layer, int8.Weighted) else layer
+        )
+    return replace(graph, layers=(*layers, graph.layers[-1]))
+
+
+def with_input_scale(graph: Graph, scale: int8.Scale) -> Graph:
+    """Return the same model for inputs that are quantised with another scale."""
+    parameters, ranges = {}, {}
+    for layer in graph.layers:
+        if isinstance(layer, int8.Weighted):
+            bias = layer.bias * layer.steps * layer.given[0].step
+            parameters[layer.name] = Floats((layer.weights.T * layer.steps).T, bias, layer.steps)
+        if isinstance(layer, int8.Int8Layer):
+            ranges[layer.name] = tuple(layer.result.values(np.array([-128, 127])))
+    return quantised(replace(graph, input_scale=scale), parameters, ranges)
+
+
+def _scale_for(low: float, high: float) -> int8.Scale:
+    """Return the scale whose codes span `low` to `high` and zero, with zero exact."""
+    low, high = min(float(low), 0), max(float(high), 0)
+    step = float(np.float32((high - low) / 255 if high - low > 1e-6 else 1))
+    return int8.Scale(step, round(-128 - low / step))
+
+
+def _weighed(layer: int8.Weighted, floats: Floats) -> int8.Weighted:
+    """Weights are symmetric around zero, with a step for the tensor or one for each output."""
+    (weights, bias, steps), given = floats, np.float64(layer.given[0].step)
+    if steps is None:
+        largest, bias_size = (
+            np.abs(each).reshape(len(layer.steps), -1).max(axis=1) for each in (weights, bias)
+        )
+        steps = np.maximum(largest / 127, bias_size / given / _LARGEST_BIAS)
+    steps = np.maximum(steps, _LEAST_STEP).astype(np.float32)
+    codes = np.rint((weights.T / steps).T).astype(np.int8)
+    sums = np.clip(np.rint(bias / (steps * given)), -_LARGEST_BIAS, _LARGEST_BIAS)
+    return replace(layer, weights=codes, steps=steps, bias=sums.astype(np.int32))

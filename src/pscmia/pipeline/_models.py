@@ -1,0 +1,196 @@
+"""The target and its shadows, trained or taken as they came."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from pscmia._arrays import Array
+from pscmia._parallel import parallel_map
+from pscmia._progress import track
+from pscmia._seeds import derive_seed, generator
+from pscmia.data import Partition
+from pscmia.evaluation import Interval, share
+from pscmia.models import Dense, Graph, Recipe, float_logits, predicted_labels
+from pscmia.pipeline._cache import Cache
+from pscmia.pipeline._plan import Plan
+from pscmia.report import ShadowFigures
+
+# A trained target's accuracies come from at most so many records a side.
+_MOST_RECORDS = 10_000
+_FIRST_EPOCHS, _MOST_EPOCHS, _MOST_STEPS = 4, 2048, 40_000
+# Accuracies within so much count as equal.
+_CLOSE = 0.01
+_AS_SURE = 0.05
+
+
+class Trained(NamedTuple):
+    """A model, and its logits for its partition's records."""
+
+    graph: Graph
+    logits: Array
+
+
+class Accuracies(NamedTuple):
+    """On members and on non-members, each with its interval."""
+
+    train: tuple[float, Interval]
+    test: tuple[float, Interval]
+
+    @property
+    def values(self) -> Array:
+        return np.array([self.train[0], self.test[0]])
+
+
+class Models(NamedTuple):
+    """One for each partition, and the target's accuracies. A given target has a `match`."""
+
+    trained: list[Trained]
+    target: Accuracies
+    match: ShadowFigures | None
+
+
+def provide_models(plan: Plan, cache: Cache) -> Models:
+    """Train what the plan does not give."""
+    *shadows, last = plan.partitions
+    if plan.aside is None:
+        tasks = parallel_map(lambda each: _trained(plan, cache, each, plan.recipe), plan.partitions)
+        trained = list(track(tasks, "Training", len(plan.partitions)))
+        return Models(trained, _accuracies(plan, trained[-1].graph, last), None)
+    rng = generator(plan.settings.seed, "accuracy")
+    sides = (
+        rng.permutation(rows)[:_MOST_RECORDS] for rows in (last.training, plan.aside.outsiders)
+    )
+    target = Trained(plan.graph, float_logits(plan.graph, plan.data.x[last.records]))
+    accuracies, recipe = _accuracies(plan, plan.graph, last, *sides), plan.recipe
+    if plan.matches_length:
+        recipe = _matched_recipe(plan, cache, target, accuracies)
+
+    def provided(partition: Partition) -> Trained:
+        if (graph := plan.given.get(partition.model)) is None:
+            return _trained(plan, cache, partition, recipe)
+        model = Trained(graph, float_logits(graph, plan.data.x[partition.records]))
+        return model if _has_scales(graph) else _tempered(model, pilot)
+
+    if not _has_scales(plan.graph):
+        pilot = _trained(plan, cache, shadows[0], recipe)
+    trained = list(track(parallel_map(provided, plan.partitions), "Training", len(plan.partitions)))
+    theirs = [_shadow_accuracies(plan, a.graph, b) for a, b in zip(trained, shadows, strict=False)]
+    train, test = np.mean(theirs, axis=0)
+    match = ShadowFigures(
+        train_accuracy=train,
+        test_accuracy=test,
+        gap=np.abs(np.mean(theirs, axis=0) - accuracies.values).max(),
+        members=len(shadows[0].training),
+        handed_in=len(plan.given) > 1,
+        recipe=recipe,
+    )
+    return Models(trained, accuracies, match)
+
+
+def _trained(plan: Plan, cache: Cache, partition: Partition, recipe: Recipe) -> Trained:
+    def compute() -> dict[str, Array]:
+        # JAX takes a second to load, and the other stages must run without it.
+        from pscmia.models.training import train
+
+        data, rows = plan.data, partition.training
+        seed = derive_seed(plan.settings.seed, partition.model)
+        graph = train(plan.graph, data.x[rows], data.labels[rows], recipe, seed=seed)
+        return graph.to_arrays() | {"logits": float_logits(graph, data.x[partition.records])}
+
+    arrays = cache.fetch("model", plan.model_key(partition, recipe), compute)
+    return Trained(Graph.from_arrays(arrays), arrays["logits"])
+
+
+def _accuracies(plan: Plan, graph: Graph, partition: Partition, *sides: Array) -> Accuracies:
+    """Classes weigh as they do in the target's training set, so that all accuracies compare."""
+    data, found = plan.data, []
+    mix = np.bincount(data.labels[plan.partitions[-1].training], minlength=len(data.classes))
+    for rows in sides or (partition.records[s] for s in (partition.member, ~partition.member)):
+        labels, groups = data.labels[rows], None if data.groups is None else data.groups[rows]
+        weights = mix[labels] / np.bincount(labels)[labels]
+        found.append(share(predicted_labels(graph, data.x[rows]) == labels, weights, groups))
+    return Accuracies(*found)
+
+
+def _shadow_accuracies(plan: Plan, graph: Graph, shadow: Partition) -> Array:
+    """With few records, chance alone could make 5 points. So all that it never saw are tried."""
+    assert plan.aside is not None
+    rows, units = np.concatenate([plan.aside.pool, plan.partitions[-1].records]), plan.data.units
+    unseen = rows[~np.isin(units[rows], units[shadow.training])]
+    unseen = generator(plan.settings.seed, "accuracy").permutation(unseen)[: _MOST_RECORDS // 3]
+    return _accuracies(plan, graph, shadow, shadow.records[shadow.member], unseen).values
+
+
+def _matched_recipe(plan: Plan, cache: Cache, target: Trained, goal: Accuracies) -> Recipe:
+    """Train the first shadow for ever longer, until it fits its members as the target does.
+
+    Accuracy stops rising long before a model stops growing sure of itself. So of lengths that
+    match equally well, that wins whose winning logits lead by as much as the target's.
+    """
+    pilot, base = plan.partitions[0], plan.recipe
+    steps = -(-len(pilot.training) // base.batch_size)
+    most = max(min(_MOST_EPOCHS, _MOST_STEPS // steps), 2 * _FIRST_EPOCHS)
+    gaps: dict[int, Array] = {}
+    sureness: dict[int, float] = {}
+
+    def attempt(epochs: int) -> None:
+        model = _trained(plan, cache, pilot, base.model_copy(update={"epochs": epochs}))
+        gaps[epochs] = _shadow_accuracies(plan, model.graph, pilot) - goal.values
+        if _has_scales(plan.graph):
+            sureness[epochs] = _sureness(model.logits) - _sureness(target.logits)
+        else:
+            # A header does not show how sure it is. Too long a training errs towards a leak.
+            sureness[epochs] = -1 / epochs
+
+    def best() -> int:
+        worst = {epochs: np.abs(gap).max() for epochs, gap in gaps.items()}
+        close = [
+            epochs for epochs in sorted(worst) if worst[epochs] <= min(worst.values()) + _CLOSE
+        ]
+        return min(close, key=lambda epochs: abs(sureness[epochs]))
+
+    def rounds() -> Iterator[list[int]]:
+        """Two lengths at a time, whatever the number of cores, so that the result is the same."""
+        epochs = _FIRST_EPOCHS
+        while epochs <= most:
+            yield [each for each in (2 * epochs, epochs) if each <= most]
+            longest = max(gaps)
+            is_sure = sureness[longest] > -_AS_SURE or not _has_scales(plan.graph)
+            # With all members right, only the sureness can still change.
+            is_done = gaps[longest][0] + goal.train[0] > 1 - _CLOSE and best() < longest
+            if gaps[longest][0] > _CLOSE or (gaps[longest][0] > -_CLOSE and is_sure) or is_done:
+                break
+            epochs *= 4
+        while best() == min(gaps) > 1:
+            yield [best() // 2]
+        yield sorted(
+            {round(best() * 2**half) for half in (-0.5, 0.5)} & {*range(1, most)} - {*gaps}
+        )
+
+    for lengths in rounds():
+        heading = f"Matching: {' and '.join(map(str, sorted(lengths)))} epochs"
+        list(track(parallel_map(attempt, lengths), heading, len(lengths)))
+    return base.model_copy(update={"epochs": best()})
+
+
+def _has_scales(graph: Graph) -> bool:
+    """BitNetMCU exports none."""
+    return getattr(graph.weighted[-1], "scale", None) != 1
+
+
+def _sureness(logits: Array) -> float:
+    return float(np.log1p(np.diff(np.sort(logits, axis=1)[:, -2:])).mean())
+
+
+def _spread(logits: Array) -> float:
+    return float(logits.std(axis=1).mean()) or 1.0
+
+
+def _tempered(model: Trained, shadow: Trained) -> Trained:
+    """Give a model without scales the one temperature that spreads its logits like a shadow's."""
+    factor, last = _spread(shadow.logits) / _spread(model.logits), model.graph.weighted[-1]
+    assert isinstance(last, Dense)
+    layers = (replace(last, scale=factor) if each is last else each for each in model.graph.layers)
+    return Trained(replace(model.graph, layers=tuple(layers)), model.logits * np.float32(factor))

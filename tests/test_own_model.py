@@ -1,0 +1,266 @@
+"""Layers from the settings, and models that come trained."""
+
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import random_inputs, read_csv
+from test_bitnet import section
+from watch import make_data
+
+import pscmia
+from pscmia import InputError
+from pscmia.data import load_dataset, model_inputs
+from pscmia.importers import load_model
+from pscmia.importers._tflite import read_tflite
+from pscmia.models import (
+    Graph,
+    LayerSettings,
+    Recipe,
+    custom,
+    float_logits,
+    fully_connected,
+    int8,
+    integer_logits,
+    predicted_labels,
+    with_input_scale,
+)
+from pscmia.models.training import train
+from pscmia.pipeline import Plan, resolve_settings
+
+tflite_models = pytest.importorskip("tflite_models")
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+FASHION = Path("/usr/share/datasets/fashion-mnist")
+QUICK = {"shadows": 1, "references": 2, "repeats": 1}
+
+
+def layers(*listed):
+    return [LayerSettings(**each) for each in listed]
+
+
+def save(graph, path):
+    np.savez(path, **graph.to_arrays())
+    return path
+
+
+@pytest.fixture(scope="module")
+def digits():
+    data = load_dataset("digits")
+    return np.int8(data.x[:, 2:-2:2, 2:-2:2] // 2), data.labels
+
+
+@pytest.mark.parametrize(("bits", "board"), [(1, "xmega"), (2, "stm32f3"), (4, "xmega")])
+def test_narrow_layers_learn_and_run_on_a_chip_from_packed_weights(digits, tmp_path, bits, board):
+    x, y = digits
+    listed = layers(
+        {"kind": "conv", "outputs": 7, "bits": bits},
+        {"kind": "depthwise", "padding": "same", "stride": 2, "bits": bits, "activation": "relu6"},
+        {"kind": "average_pool", "size": 2, "stride": 1},
+        {"kind": "dense", "outputs": 99, "bits": bits},
+    )
+    recipe = Recipe(epochs=15, batch_size=32, learning_rate=0.01)
+    graph = train(custom((12, 12), listed, 10), x[::5], y[::5], recipe, seed=0)
+    assert (predicted_labels(graph, x[1::5]) == y[1::5]).mean() > 0.75
+    assert set(graph.layers[3].weights.flat) == set(int8.odd_levels(bits))
+    ran = pscmia.infer(save(graph, tmp_path / "model.npz"), x[:8], board=board)
+    np.testing.assert_array_equal(ran.outputs, integer_logits(graph, x[:8]))
+    assert ran.flash_bytes < 14_000 + 99 * 112 * bits / 8
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_quantised_graph_computes_what_was_trained(seed):
+    from pscmia.models import _train_int8 as module
+
+    model = tflite_models.Model([1, 9, 8, 2], seed).convolution().residual().depthwise().pool()
+    graph = read_tflite((model.mean() if seed % 2 else model).flatten().dense(5).content())
+    x = random_inputs(graph, 200)
+    trained = train(graph, x, np.arange(200) % 5, Recipe(epochs=1), seed=0)
+    network, weights = module._network(trained, x), {}
+    for layer, step in zip(trained.layers, network.steps, strict=False):
+        if isinstance(layer, int8.Weighted):
+            weights[layer.name] = (layer.weights.T * layer.steps).T / step.gain
+            weights[f"{layer.name}.bias"] = layer.bias * layer.steps * layer.given[0].step
+    expected, logits = np.asarray(module._logits(network, weights, x)), float_logits(trained, x)
+    assert np.abs(logits - expected).mean() < 0.02 * np.ptp(expected)
+    assert [len(a.steps) for a in trained.weighted] == [len(a.steps) for a in graph.weighted]
+    again = Graph.from_arrays(trained.to_arrays())
+    np.testing.assert_array_equal(integer_logits(again, x), integer_logits(trained, x))
+    other = int8.Scale(graph.input_scale.step * 1.2, graph.input_scale.zero_point + 9)
+    moved = float_logits(with_input_scale(trained, other), other.codes(graph.input_scale.values(x)))
+    assert np.abs(moved - logits).mean() < 0.02 * np.ptp(expected)
+
+
+def test_training_takes_none_of_a_graphs_weights():
+    graph = read_tflite(tflite_models.Model([1, 6], 0).dense(3).content())
+    other = replace(
+        graph,
+        layers=(replace(graph.layers[0], weights=0 * graph.layers[0].weights), graph.layers[1]),
+    )
+    x, y = random_inputs(graph, 30), np.arange(30) % 3
+    a, b = (train(each, x, y, Recipe(epochs=1), seed=0) for each in (graph, other))
+    np.testing.assert_array_equal(a.layers[0].weights, b.layers[0].weights)
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        ({"layers": [{"kind": "lstm"}]}, "layers.1.kind has 'lstm'"),
+        ({"layers": [{"outputs": 3}]}, "layers.1.kind is missing"),
+        ({"layers": [{"kind": "dense", "units": 3}]}, "unknown setting of layer 1 'units'"),
+        ({"layers": [{"kind": "dense", "bits": 3}]}, "layers.1.bits has 3"),
+        ({"layers": [{"kind": "max_pool", "bits": 2}]}, "layer 1: a max_pool layer has no bits"),
+        ({"layers": [{"kind": "dense"}, {"kind": "dense"}]}, "layer 1 needs outputs"),
+        ({"layers": [{"kind": "depthwise", "size": 41}]}, "window of 41 x 1, and is given 40 x 1"),
+        ({"layers": [{"kind": "dense", "outputs": 10**6}] * 2}, "bytes of flash"),
+        ({"layers": [{"kind": "dense"}], "arch": "cnn"}, "arch and --model or layers"),
+        ({"scale": 2}, "scale needs --model"),
+        ({"model": "a.tflite"}, "needs --data, .* and --members"),
+    ],
+)
+def test_a_bad_architecture_is_refused(small_data, given, words):
+    with pytest.raises(InputError, match=words):
+        Plan.of(resolve_settings(None, {"data": small_data} | given))
+
+
+@pytest.fixture(scope="module")
+def outside(tmp_path_factory):
+    """A model with one logistic output that has memorised 400 of 2,000 random records."""
+    folder, rng = tmp_path_factory.mktemp("outside"), np.random.default_rng(0)
+    model = tflite_models.Model([1, 40], 2).dense(48).dense(1).probabilities("LOGISTIC")
+    graph = read_tflite(model.content())
+    hidden, last = (
+        replace(e, bounds=b)
+        for e, b in zip(graph.layers, [(0, np.inf), int8.UNBOUNDED], strict=False)
+    )
+    graph = replace(graph, layers=(hidden, last, *graph.layers[2:]))
+    x, y = rng.normal(size=(2000, 40)), rng.integers(2, size=2000)
+    np.savez(folder / "data.npz", x=x, y=np.array(["no", "yes"])[y])
+
+    def trained(rows, name, epochs=100, scale=graph.input_scale):
+        recipe, blank = Recipe(epochs=epochs, learning_rate=0.01), replace(graph, input_scale=scale)
+        return save(train(blank, scale.codes(x[rows]), y[rows], recipe, seed=1), folder / name)
+
+    np.savetxt(folder / "members.txt", np.arange(0, 2000, 5))
+    files = {"data": folder / "data.npz", "members": folder / "members.txt"}
+    return files | {"model": trained(np.arange(0, 2000, 5), "model.npz")}, trained
+
+
+def test_a_trained_model_is_audited_with_matched_shadows_or_with_ones_own(outside, tmp_path):
+    given, trained = outside
+    given = given | {"out": tmp_path / "run", "shadows": 2, "references": 4, "repeats": 1}
+    result = pscmia.audit(**given)
+    assert (result.verdict, result.target.members, result.shadows.members) == ("leaks", 400, 400)
+    assert result.target.train_accuracy > 0.99
+    assert result.shadows.matched
+    assert result.attacks["correctness"].auc == pytest.approx(0.75, abs=0.03)
+    assert "pscmia&#39;s own kernels" in result.html
+    report = (result.path / "report.json").read_text()
+    assert json.loads(report)["settings"]["training"]["epochs"] == result.shadows.recipe.epochs
+    assert str(given["data"].parent) not in report + result.html
+    assert all(
+        (int(row["record"]) % 5 == 0) == (row["member"] == "1")
+        for row in read_csv(result.path / "scores.csv")
+    )
+    shutil.rmtree(result.path / "cache")
+    assert pscmia.analyze(result.path, attack="rmia").attacks["rmia"] == result.attacks["rmia"]
+
+    splits = [np.loadtxt(path, int) for path in sorted(result.path.glob("splits/*.txt"))]
+    assert not np.isin(splits, result.records).any()
+    own = [
+        trained(rows, f"own{at}.npz", scale=int8.Scale(0.04, at)) for at, rows in enumerate(splits)
+    ]
+    for change, words in (
+        ({"shadow_models": own[::-1]}, "fits the split of shadow2"),
+        ({"shadow_models": [own[0], own[0]]}, "has the weights of shadow1"),
+        ({"shadow_models": [given["model"]]}, "has the weights of target"),
+        ({"shadow_models": own, "seed": 1}, "another splits/shadow1.txt"),
+    ):
+        with pytest.raises(InputError, match=words):
+            pscmia.prepare(**given | change)
+    again = pscmia.audit(**given, shadow_models=own, attack=["pscmia", "calibrated"])
+    assert (again.verdict, again.shadows.handed_in, again.shadows.matched) == ("leaks", True, True)
+    np.testing.assert_array_equal(again.records, result.records)
+
+
+def test_badly_matched_shadows_are_reported(outside, tmp_path):
+    options = {"training": {"epochs": 1}, "attack": "loss", "out": tmp_path}
+    result = pscmia.audit(**outside[0], **QUICK, **options)
+    assert (result.shadows.matched, result.verdict) == (False, "inconclusive")
+    assert "may understate the leak" in result.html
+
+
+def test_data_that_do_not_fit_the_model_are_refused_with_the_cause(outside, tmp_path):
+    given, (x, y) = outside[0], np.load(outside[0]["data"]).values()
+    scale = load_model(given["model"]).input_scale
+
+    def inputs(x=x, y=y, **more):
+        np.savez(tmp_path / "data.npz", x=x, y=y)
+        return Plan.of(resolve_settings(None, given | {"data": tmp_path / "data.npz"} | more)).data
+
+    clean, shifted = inputs(), np.int32(1000 * x + 5000)
+    np.testing.assert_array_equal(inputs(scale.codes(x)).x, clean.x)
+    assert np.abs(inputs(shifted, scale=0.001, offset=-5).x.astype(int) - clean.x).max() <= 1
+    renamed = np.where(y == "no", "z", "a")
+    np.testing.assert_array_equal(inputs(y=renamed, classes=["z", "a"]).labels, clean.labels)
+    for arguments, words in (
+        ({"x": shifted}, "the data are int32.*--scale and --offset"),
+        ({"x": x + 50}, "near chance.*not scaled as in training.*another order.*other data"),
+        ({"y": renamed}, "100% with its classes in the order z, a"),
+        ({"x": x[:, :39]}, r"the shape \(39,\), and the model takes \(40,\)"),
+        ({"y": np.arange(2000) % 3}, "tells 2 classes apart, and the data have 3"),
+        ({"train_size": 900}, "use --train-size 400 or less"),
+    ):
+        with pytest.raises(InputError, match=words):
+            inputs(**arguments)
+
+
+def test_a_bitnetmcu_header_is_audited_with_a_temperature_from_its_shadows(tmp_path):
+    data, blank = load_dataset("digits"), fully_connected((256,), (48,), 10)
+    narrow = (
+        replace(e, bits=4, levels=int8.odd_levels(4)) if e in blank.weighted else e
+        for e in blank.layers
+    )
+    x, recipe = model_inputs(data.x).reshape(-1, 256), Recipe(epochs=60, learning_rate=0.01)
+    graph, text = (
+        train(replace(blank, layers=tuple(narrow)), x[::10], data.labels[::10], recipe, seed=0),
+        "",
+    )
+    for number, layer in enumerate(graph.weighted):
+        codes = 8 * (layer.weights < 0) + np.abs(layer.weights) // 2
+        words = [hex(word) for word in codes.reshape(-1, 8) @ (1 << np.arange(28, -1, -4))]
+        sizes = dict(zip(("outgoing_weights", "incoming_weights"), codes.shape, strict=True))
+        text += section(number, "uint32_t", words, bitperweight=4, **sizes)
+    (tmp_path / "model.h").write_text(text)
+    np.save(tmp_path / "members.npy", np.arange(0, 5000, 10))
+    given = {"model": tmp_path / "model.h", "members": tmp_path / "members.npy", "data": "digits"}
+    options = {"offset": -data.x.mean(), "board": "xmega", "attack": "confidence"}
+    result = pscmia.audit(**given, **options, **QUICK, out=tmp_path / "run")
+    assert result.target.train_accuracy == 1
+    assert result.shadows.matched
+    expected = np.exp(float_logits(graph, x[result.records]))
+    found = np.exp(result.scores["confidence"])
+    assert np.abs(found - expected.max(axis=1) / expected.sum(axis=1)).mean() < 0.1
+
+
+def test_the_keras_example(tmp_path):
+    if not FASHION.is_dir():
+        pytest.skip("Debian's dataset-fashion-mnist is not installed")
+    small = {"train_size": 600, "training": {"epochs": 24}, "attack": ["calibrated", "pscmia"]}
+    config = EXAMPLES / "keras_fashion/audit.toml"
+    result = pscmia.audit(config, data=FASHION, out=tmp_path, **QUICK, **small)
+    assert result.verdict == "leaks"
+    assert result.target.train_accuracy == pytest.approx(0.9915)
+    assert result.attacks["calibrated"].auc > result.attacks["pscmia"].auc
+
+
+def test_the_watch_example(tmp_path):
+    make_data.main(tmp_path / "watch.npz")
+    small = QUICK | {"train_size": 400, "attack": ["pscmia", "loss"], "out": tmp_path / "run"}
+    result = pscmia.audit(EXAMPLES / "watch/audit.toml", data=tmp_path / "watch.npz", **small)
+    assert result.target.train_accuracy > result.target.test_accuracy > 3 / 7
+    assert 60 <= result.groups <= 70
+    assert "kind depthwise; size 3; bits 4" in result.html
