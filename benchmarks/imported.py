@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/imported.py MODEL.tflite
 
-The inputs are random: no stage's time depends on what they mean. It needs `torch` and `tflite-micro`.
+The inputs are random: no stage's time depends on what they mean.
 """
 
 import sys

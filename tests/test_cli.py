@@ -59,7 +59,7 @@ def test_the_three_stages_run_from_a_settings_file(pscmia, tmp_path):
         ("audit --data missing.npz", "", "'missing.npz' does not exist; give an .npz"),
         ("audit --data audit.toml", "", "is not an .npz file"),
         ("audit --data nan.npz", "", "NaN or infinity in 1 record(s), first in row 3; remove"),
-        ("audit --data few.npz", "", "class 'cat' has 9 distinct records"),
+        ("audit --data few.npz", "", "18 distinct records give 5 models 0 members"),
         ("audit --data wide.npz", "", "bytes of flash and the STM32F303 has 262,144; use"),
         ("audit --train-size 501", "", "use --train-size 500 or less"),
         ("audit missing.toml", "", "missing.toml cannot be read"),

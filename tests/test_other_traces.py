@@ -166,11 +166,11 @@ def test_traces_may_have_any_length_and_one_class(analyze, samples):
     assert (result.verdict, result.localization.peak_sample) == ("leaks", samples - 1)
 
 
-def test_a_class_that_the_shadows_lack_is_left_out_and_named(analyze):
+def test_a_class_that_the_shadows_lack_is_pooled_and_named(analyze):
     rows, traces = lab()
     result = analyze([*rows[:-5], *(row | {"label": "rare"} for row in rows[-5:])], traces)
-    assert result.traces.target == 235
-    assert "to learn from: rare." in result.notes[0]
+    assert result.traces.target == 240
+    assert "share a pooled one: rare." in result.notes[0]
 
 
 def test_one_model_is_cross_validated_and_the_report_says_what_that_means(analyze):
@@ -237,7 +237,7 @@ def test_records_as_people_save_them_give_the_clean_files_result(analyze, tmp_pa
     [
         (lambda rows: rows[:-1], "has 720 traces, and .* has 719 rows"),
         (lambda rows: [r | {"model": "m"} for r in rows], "no row of the model 'target'"),
-        (lambda rows: [r | {"record": 1} for r in rows], "another label or membership"),
+        (lambda rows: [r | {"record": 1} for r in rows], "another label, membership or group"),
         (lambda rows: [r | {"label": ""} for r in rows], "line 2: label is empty"),
         (lambda rows: [r | {"acquired": "1/2/2030"} for r in rows], "acquired is '1/2/2030'"),
     ],

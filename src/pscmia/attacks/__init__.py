@@ -1,10 +1,12 @@
 """Membership inference attacks. A new one is a module here, and a line in `ATTACKS`.
 
 The paper's steps: `EndTemplate` (IV-B), `localise` (III-E), then `Pscmia` (III-F and III-G).
-Those of `Calibrated`: `_anchors`, `_turns`, `_recovery`, then `_difficulty`.
+Those of `Calibrated`: `_anchors`, `_turns`, `_recovery`, then `_difficulty`. `Adaptive` puts
+`_survey` and `_products` before them.
 """
 
-from pscmia.attacks._attack import Attack, Candidates, Evidence, Extracted, Means
+from pscmia.attacks._adaptive import Adaptive
+from pscmia.attacks._attack import Attack, Candidates, Evidence, Extracted, Means, Whole
 from pscmia.attacks._calibrated import Calibrated, CalibratedLogits, CalibratedNoLabel
 from pscmia.attacks._confidence import Confidence
 from pscmia.attacks._correctness import Correctness
@@ -28,6 +30,7 @@ from pscmia.attacks._shadow import Shadow
 from pscmia.attacks._synchronise import EndTemplate
 
 ATTACKS: dict[str, type[Attack]] = {
+    "adaptive": Adaptive,
     "calibrated": Calibrated,
     "calibrated_no_label": CalibratedNoLabel,
     "pscmia": Pscmia,
@@ -42,8 +45,10 @@ ATTACKS: dict[str, type[Attack]] = {
     "label_only": LabelOnly,
 }
 PAPER_ATTACKS = ("pscmia", "shadow", "loss", "confidence", "entropy", "correctness", "label_only")
-# One trains hundreds of models. The other would only take a share of the verdict's 5%.
-DEFAULT_ATTACKS = tuple(n for n in ATTACKS if n not in ("label_only", "calibrated_no_label"))
+# One trains hundreds of models. The others would only take a share of the verdict's 5%, where
+# the firmware is plain.
+_ON_REQUEST = ("label_only", "calibrated_no_label", "adaptive")
+DEFAULT_ATTACKS = tuple(name for name in ATTACKS if name not in _ON_REQUEST)
 
 __all__ = [
     "ATTACKS",
@@ -65,6 +70,7 @@ __all__ = [
     "Means",
     "PerClass",
     "Pscmia",
+    "Whole",
     "difficulty",
     "localise",
     "own_classifiers",

@@ -77,8 +77,11 @@ def snippets(traces: Array, places: Array, before: int, after: int) -> Array:
     return np.asarray(windows[np.arange(len(traces))[:, None], places - before - low])
 
 
-def find_anchors(traces: Array, logits: Array) -> list[Anchor]:
-    """Return the best anchor of each loop, given some traces (n, samples) and their logits."""
+def find_anchors(traces: Array, logits: Array, any_order: bool = False) -> list[Anchor]:
+    """Return the best anchor of each loop, given some traces (n, samples) and their logits.
+
+    With `any_order`, a loop counts too if only the mean of its turns follows the logits.
+    """
     turns, samples = logits.shape[1], traces.shape[1]
     if samples < 2 * _PATTERN * (turns + 1) or len(traces) < 2 * _SOURCES:
         return []
@@ -100,6 +103,10 @@ def find_anchors(traces: Array, logits: Array) -> list[Anchor]:
     # What a turn shows most plainly: the logit's sign, and whether it is the largest so far.
     facts = np.stack([logits > 0, logits == np.maximum.accumulate(logits, axis=1)], axis=-1)
 
+    overall = np.stack([logits > 0, logits / (logits.std() or 1)], axis=-1).mean(
+        axis=1, keepdims=True
+    )
+
     def tried(anchor: Anchor) -> _Trial:
         places = anchor.places(traces)
         if np.quantile(np.diff(places), 0.8) > _LONGEST_TURN:
@@ -107,7 +114,10 @@ def find_anchors(traces: Array, logits: Array) -> list[Anchor]:
         around = snippets(traces, places, _PATTERN, _PATTERN)
         # Of two that tell as much, the one with steadier turns has fewer false matches.
         disorder = entropy(np.bincount(np.diff(places).ravel()))
-        return _Trial(_explained(around, facts) * (1 - 0.05 * disorder), anchor, places)
+        explained = _explained(around, facts)
+        if any_order:
+            explained = max(explained, _explained(around.mean(axis=1, keepdims=True), overall))
+        return _Trial(explained * (1 - 0.05 * disorder), anchor, places)
 
     def first_trial(anchor: Anchor) -> _Trial | None:
         places = anchor.places(traces[:_FEW])

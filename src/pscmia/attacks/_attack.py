@@ -20,6 +20,21 @@ class Evidence(StrEnum):
     LABELS = "predicted labels"
 
 
+class Whole(NamedTuple):
+    """All that a device shows of its inferences, as points from 0 to the end of the last layer.
+
+    `layers` are spans with `names`. `read(spans, chosen)` gives those points, side by side, of the
+    rows at which `chosen` is true. A read of everything takes as long as `cycles` do, and a
+    `window` of so many points is as long as the paper's.
+    """
+
+    layers: Sequence[slice]
+    names: Sequence[str]
+    read: Callable[[Sequence[slice], Array], Traces]
+    cycles: int
+    window: int
+
+
 @final
 @dataclass(frozen=True)
 class Candidates:
@@ -40,6 +55,7 @@ class Candidates:
     query: Callable[[str, Array], Array] | None = None
     groups: Array = field(default_factory=lambda: np.empty(0))
     features: Array | None = None
+    whole: Whole | None = None
 
     def predicted_labels(self, rows: Array, queries: Array) -> Array:
         """Return the labels (rows, k) that each row's model gives its `queries` (rows, k, ...)."""
@@ -98,12 +114,14 @@ class Attack(ABC):
 
     A score above `threshold` is the attack's call of "member". `remark` tells the report's
     reader of a choice that `fit` made. With `needs_models`, traces and labels alone are not enough.
+    One that `surveys` is given the `whole` inference in place of a window.
 
     `extract` is the part that uses no membership. It runs first, and its result can be kept.
     """
 
     sees: ClassVar[Evidence]
     needs_models: ClassVar[bool] = True
+    surveys: ClassVar[bool] = False
     extract: ClassVar[Extractor | None] = None
     threshold: float = 0.5
     remark: str = ""

@@ -14,7 +14,7 @@ from pscmia.attacks._recovery import exact, recover_logits
 _JUDGES = 4
 
 
-class _Calibration(Attack):
+class Calibration(Attack):
     """The score is the log-odds of membership, averaged over a few small networks.
 
     A member is a record that the model knows better than the references' opinion explains.
@@ -61,7 +61,7 @@ class _Calibration(Attack):
 
 
 @final
-class Calibrated(_Calibration):
+class Calibrated(Calibration):
     """The logits come from the trace. It knows the candidate's input and its true label."""
 
     sees = Evidence.POWER
@@ -69,7 +69,7 @@ class Calibrated(_Calibration):
 
 
 @final
-class CalibratedNoLabel(_Calibration):
+class CalibratedNoLabel(Calibration):
     """The same, without the label."""
 
     sees = Evidence.POWER
@@ -78,7 +78,7 @@ class CalibratedNoLabel(_Calibration):
 
 
 @final
-class CalibratedLogits(_Calibration):
+class CalibratedLogits(Calibration):
     """The ceiling of `Calibrated`: it is given the true logits."""
 
     sees = Evidence.SCORES

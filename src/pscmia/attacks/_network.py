@@ -24,13 +24,17 @@ _READER_WIDTH, _CODE_WIDTH, _JUDGE_WIDTH = 64, 32, 24
 _READER_STEPS, _READER_TURNS, _READER_EPOCHS = 2500, 320, 30
 _JUDGE_STEPS, _JUDGE_RECORDS, _JUDGE_EPOCHS = 1000, 64, 12
 _BLOCK = 256
+# Each loop may have an order of its own.
+_HEADS = 2
 
 
-def fit_reader(turns: Array, prior: Array, truth: Array, seed: int) -> Callable[..., Array]:
+def fit_reader(
+    turns: Array, prior: Array, truth: Array, seed: int, *, any_order: bool = False
+) -> Callable[..., Array]:
     """Learn `truth` (n, classes, 2), each class's logit and margin, from `turns` and `prior`.
 
     The result gives (n, classes, 5): the two, the logarithms of their errors, and the chance that
-    the class is the predicted one.
+    the class is the predicted one. With `any_order`, it also learns whose turn each is.
     """
     wide, code, given = _READER_WIDTH, _CODE_WIDTH, prior.shape[-1]
     shapes = {
@@ -42,6 +46,12 @@ def fit_reader(turns: Array, prior: Array, truth: Array, seed: int) -> Callable[
         "others": (2 * wide, wide),
         "out": (wide, 5),
     }
+    if any_order:
+        shapes |= {
+            "whose": (wide, _HEADS * turns.shape[1]),
+            "said": (wide + 2 * code, _HEADS * code),
+        }
+        shapes["heard"] = (_HEADS * code, wide)
     batch = min(max(_READER_TURNS // turns.shape[1], 8), 32)
     schedule = _READER_STEPS, batch, _READER_EPOCHS
     weights = _train(_reader_loss, shapes, (turns, prior, truth), schedule, 5e-3, seed)
@@ -75,11 +85,19 @@ def _pooled(values: jax.Array) -> jax.Array:
 
 def _reader(weights: _Weights, turns: jax.Array, prior: jax.Array) -> jax.Array:
     dense, relu, classes = partial(_dense, weights), jax.nn.relu, turns.shape[1]
-    code = relu(dense("code", relu(dense("turn", turns))))
+    seen = relu(dense("turn", turns))
+    code = relu(dense("code", seen))
     # A logit is the largest if it was the largest so far, and no later one was.
     later = jnp.triu(jnp.ones((classes, classes)), 1) @ code / math.sqrt(classes)
     following = jnp.pad(code[:, 1:], ((0, 0), (0, 1), (0, 0)))
     near = dense("near", jnp.concatenate([code, later, following, prior], axis=-1))
+    if "whose" in weights:
+        by_head = (*turns.shape[:2], _HEADS, -1)
+        said = relu(dense("said", jnp.concatenate([seen, later, following], axis=-1)))
+        # A turn has one class, and a class has one turn.
+        whose = jax.nn.softmax(jax.nn.log_softmax(dense("whose", seen).reshape(by_head)), axis=1)
+        heard = jnp.einsum("nthc,nthk->nchk", whose, said.reshape(by_head))
+        near += dense("heard", heard.reshape(*turns.shape[:2], -1))
     hidden = relu(near + dense("all", _pooled(jnp.concatenate([code, prior], axis=-1)))[:, None])
     hidden += relu(dense("own", hidden) + dense("others", _pooled(hidden))[:, None])
     out = dense("out", hidden)

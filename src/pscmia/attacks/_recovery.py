@@ -1,5 +1,7 @@
 """Recover a model's logits from its power traces, having seen the shadows' logits beside theirs."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from threadpoolctl import threadpool_limits
 
@@ -7,7 +9,7 @@ from pscmia._arrays import Array
 from pscmia._seeds import generator
 from pscmia.attacks._attack import Candidates, Extracted, Means
 from pscmia.attacks._difficulty import centred, difficulty, margins
-from pscmia.attacks._turns import WholeTrace, fit_turns
+from pscmia.attacks._turns import Turns, WholeTrace, find_loops
 
 # The network learns from at most so many turns, which bounds its memory.
 _MOST_TURNS = 160_000
@@ -25,6 +27,29 @@ def recover_logits(profiling: Candidates, target: Candidates, means: Means) -> E
 
     It sees the logits of the profiling records alone, and neither a label nor a membership.
     """
+    assert profiling.traces is not None
+    assert profiling.logits is not None
+    with threadpool_limits(1):
+        loops = find_loops(profiling.traces, profiling.logits)
+        turns = loops or WholeTrace(profiling.traces, profiling.logits, means.seed)
+    remark = (
+        "No loop over the classes was found in the traces, so the calibrated attacks read the "
+        "logits from the whole window, which is weaker."
+    )
+    return Extracted(*read_logits(profiling, target, means, turns), "" if loops else remark)
+
+
+def read_logits(
+    profiling: Candidates,
+    target: Candidates,
+    means: Means,
+    turns: Turns,
+    hints: Sequence[Array] = (),
+) -> tuple[Array, Array]:
+    """Fit the reader on `turns`, and return what it makes of both sets of records.
+
+    `hints` are more features (n, classes, k) of each set. With them, turns may be in any order.
+    """
     from pscmia.attacks._network import fit_reader
 
     assert profiling.traces is not None
@@ -35,6 +60,8 @@ def recover_logits(profiling: Candidates, target: Candidates, means: Means) -> E
     order = np.stack([place == 0, place == classes - 1, 2 * place / classes - 1], axis=-1)
     # What the references say of an input is a first guess, which the trace then corrects.
     priors = [difficulty(each, means)[..., :2] / size for each in (profiling, target)]
+    if hints:
+        priors = [np.concatenate(pair, axis=-1) for pair in zip(priors, hints, strict=True)]
 
     def features(block: Array, rng: np.random.Generator | None = None) -> Array:
         seen = turns(block, rng)
@@ -51,21 +78,11 @@ def recover_logits(profiling: Candidates, target: Candidates, means: Means) -> E
         return np.asarray(np.concatenate(list(blocks)) * np.array([size, size, 1, 1, 1], "f4"))
 
     with threadpool_limits(1):
-        turns = fit_turns(profiling.traces, profiling.logits, seed)
         chosen = generator(seed, "reader's records").permutation(len(truth)) < _MOST_TURNS / classes
         blocks = profiling.traces.take(chosen).map(
             lambda block, rows: features(block, generator(seed, "boards", rows.start)),
             "Cutting turns",
         )
-        read = fit_reader(
-            np.concatenate(list(blocks)), priors[0][chosen], truth[chosen] / size, seed
-        )
-        remark = (
-            "No loop over the classes was found in the traces, so the calibrated attacks read the "
-            "logits from the whole window, which is weaker."
-        )
-        return Extracted(
-            read_all(profiling, priors[0]),
-            read_all(target, priors[1]),
-            remark if isinstance(turns, WholeTrace) else "",
-        )
+        given = np.concatenate(list(blocks)), priors[0][chosen], truth[chosen] / size
+        read = fit_reader(*given, seed, any_order=bool(hints))
+        return read_all(profiling, priors[0]), read_all(target, priors[1])

@@ -27,20 +27,27 @@ class Turns(Protocol):
     def __call__(self, block: Array, rng: np.random.Generator | None = None) -> Array: ...
 
 
-def fit_turns(traces: Traces, logits: Array, seed: int) -> Turns:
-    """Return the loops over the classes if the traces show any, and else a view of the whole."""
+def find_loops(traces: Traces, logits: Array, *, any_order: bool = False) -> "LoopTurns | None":
+    """Return the loops over the classes, if the traces show any."""
     first = traces.take(np.arange(len(traces)) < _EXAMPLES)
     examples = np.concatenate([block.read() for block in first.blocks])
     found, worth = {}, {}
     for rate in _RATES:
-        found[rate] = find_anchors(_resampled(examples, rate), logits[:_EXAMPLES])
+        found[rate] = find_anchors(_resampled(examples, rate), logits[:_EXAMPLES], any_order)
         worth[rate] = sum(anchor.worth for anchor in found[rate])
         if worth[rate] > _CLEAR:
             break
     rate = max(worth, key=worth.__getitem__)
-    if found[rate]:
-        return LoopTurns(found[rate], rate, _resampled(examples, rate))
-    return WholeTrace(traces, logits, seed)
+    return LoopTurns(found[rate], rate, _resampled(examples, rate)) if found[rate] else None
+
+
+def no_turns(classes: int) -> Turns:
+    """Return a view that shows nothing."""
+
+    def nothing(block: Array, rng: np.random.Generator | None = None) -> Array:
+        return np.empty((len(block), classes, 0), np.float32)
+
+    return nothing
 
 
 def _resampled(block: Array, rate: float) -> Array:
@@ -77,7 +84,7 @@ class LoopTurns:
     """The samples around each class's turn of each loop, and the times between the turns."""
 
     def __init__(self, anchors: list[Anchor], rate: float, examples: Array) -> None:
-        self._anchors, self._rate = anchors, rate
+        self.anchors, self._rate = anchors, rate
         places = [anchor.places(examples) for anchor in anchors]
         self._reaches = [int(np.quantile(np.diff(each), 0.9)) for each in places]
         self._scales = [_Scale.whitening(each) for each in self._around(examples, places)]
@@ -86,7 +93,7 @@ class LoopTurns:
 
     def __call__(self, block: Array, rng: np.random.Generator | None = None) -> Array:
         block = _resampled(block, self._rate)
-        places, parts = [anchor.places(block) for anchor in self._anchors], []
+        places, parts = [anchor.places(block) for anchor in self.anchors], []
         if rng is not None:
             gain, tail = _BOARD_SPREAD * rng.standard_normal((2, len(block), 1, 1), np.float32)
         for around, scale in zip(self._around(block, places), self._scales, strict=True):

@@ -70,6 +70,23 @@ class Bench:
             1 / self.coupling_cycles,
         )
 
+    def sample_cycles(self, activity: Array, pool: int, seed: int, points: Array) -> None:
+        """Fill `points` with one noisy capture: the mean of each `pool` cycles, then of silence.
+
+        A cycle's value is the best weighted mean of its samples, on the scale of the second.
+        """
+        cycles = len(points) * pool
+        if len(activity) < cycles:
+            activity = np.concatenate([activity, np.zeros((cycles - len(activity), 2), np.uint8)])
+        variances = (np.array(self.white_noise) ** 2 + 1 / 12) / self.decay ** (
+            2 * np.arange(-1, 3)
+        )
+        noise = (1 / variances).sum() ** -0.5 / np.sqrt(pool), self.slow_noise
+        waveform = self.waveform(activity[:cycles], slice(1, 2))
+        _sample(
+            waveform, np.uint64(seed), _NORMAL, *noise, np.exp(-pool / self.slow_cycles), points
+        )
+
     def digitise(self, waveform: Array, starts: Array, samples: int, seeds: Array) -> Array:
         """Return one noisy capture of `samples` uint16 codes for each of `starts` and `seeds`."""
         if starts.min() < 0 or starts.max() + samples > len(waveform):
@@ -138,6 +155,28 @@ def _digitise(
             code = np.int32(signal[sample] + in_phase[sample] + np.float32(0.5))
             row[sample] = min(max(code, np.int32(0)), np.int32(_ADC_CODES - 1))
     return codes
+
+
+@kernel
+def _sample(
+    waveform: Array,
+    state: np.uint64,
+    normal: Array,
+    white: float,
+    slow_noise: float,
+    memory: float,
+    points: Array,
+) -> None:
+    pool, mask = len(waveform) // len(points), np.uint64(len(normal) - 1)
+    state, kick = _mix(state), slow_noise * np.sqrt(1 - memory**2)
+    slow = slow_noise * normal[state & mask]
+    for at in range(len(points)):
+        state += np.uint64(0x9E3779B97F4A7C15)
+        bits, total = _mix(state), 0.0
+        slow = memory * slow + kick * normal[bits & mask]
+        for cycle in range(at * pool, (at + 1) * pool):
+            total += waveform[cycle]
+        points[at] = total * (1 / pool) + slow + white * normal[bits >> np.uint64(32) & mask]
 
 
 @kernel

@@ -9,14 +9,17 @@ import bincopy
 from elftools.elf.elffile import ELFFile
 
 from pscmia._errors import InputError
+from pscmia.firmware import symbols
+from pscmia.firmware._calls import config, model_code
 from pscmia.firmware._chip import Chip
 from pscmia.firmware._compile import SOURCES, compile_program
-from pscmia.firmware._generate import (
+from pscmia.firmware._hardening import PLAIN, Hardening
+from pscmia.firmware._storage import (
     buffers,
-    model_sources,
     packed_weights,
     stored_layers,
     weight_bytes,
+    with_levels,
 )
 from pscmia.models import Graph
 
@@ -34,16 +37,20 @@ class Firmware:
     ram_bytes: int
 
 
-def build_firmware(graph: Graph, chip: Chip) -> Firmware:
+def build_firmware(graph: Graph, chip: Chip, hardening: Hardening = PLAIN) -> Firmware:
     """Return the firmware of `graph`, or raise `InputError` if it does not fit `chip`.
 
     All graphs of one shape share one compilation and differ in their weight bytes alone. So the
     emulator translates the code once, and private weights never pass through a compiler's files.
     """
-    flash = sum(map(weight_bytes, stored_layers(graph)))
-    ram = sum(size * length for _, size, length in set(buffers(graph).values())) + STACK_BYTES
+    graph = buildable(graph, hardening)
+    flash = sum(map(weight_bytes, stored_layers(graph).values()))
+    ram = sum(each.size for each in set(buffers(graph, masked=hardening.mask).values()))
+    ram += STACK_BYTES
     _check_fit(chip, flash, ram, "over ")
-    blank = _compile(chip, tuple(model_sources(graph).items()), graph.input_scale is not None)
+    blank = _compile(
+        chip, tuple(_generated(graph, hardening).items()), kernel_files(graph, hardening)
+    )
     elf = ELFFile(io.BytesIO(blank))
     stored = [s for s in elf.iter_segments("PT_LOAD") if s["p_filesz"]]
     flash = max(s["p_paddr"] + s["p_filesz"] for s in stored) - chip.memory.flash.start
@@ -54,8 +61,37 @@ def build_firmware(graph: Graph, chip: Chip) -> Firmware:
     ram = variables["sh_addr"] + variables["sh_size"] - chip.memory.ram.start + STACK_BYTES
     _check_fit(chip, flash, ram, "")
     start, end = weights["sh_offset"], weights["sh_offset"] + weights["sh_size"]
-    packed = b"".join(map(packed_weights, stored_layers(graph)))
+    packed = b"".join(map(packed_weights, stored_layers(graph).values()))
     return Firmware(blank[:start] + packed + blank[end:], flash, ram)
+
+
+def buildable(graph: Graph, hardening: Hardening) -> Graph:
+    """Return the graph as the kernels take it."""
+    if hardening.mask and graph.input_scale is not None:
+        raise InputError(
+            "mask and full are built for --arch and BitNetMCU models; a TFLite model or layers of "
+            "your own can have constant-time, shuffle and delay, or a defence in training"
+        )
+    return with_levels(graph) if hardening.mask else graph
+
+
+def kernel_files(graph: Graph, hardening: Hardening) -> tuple[str, ...]:
+    """Return the stems of the files in `c/` that the graph needs. Each needs the earlier."""
+    last = ["masked"] if hardening.mask else [] if graph.input_scale is None else ["int8"]
+    return ("hardening", "kernels", *last)
+
+
+def _generated(graph: Graph, hardening: Hardening) -> dict[str, bytes]:
+    """`weights.S` reserves the weights' place: on an AVR, no C object may exceed 32,767 bytes."""
+    headers = ("board", "model", *kernel_files(graph, hardening))
+    model = "".join(f'#include "{name}.h"\n' for name in headers) + model_code(graph, hardening)
+    model += f"const size_t model_input_bytes = sizeof {symbols.INPUT};\n"
+    weights = '.section .weights, "a"\n' + "".join(
+        f".global {name}\n{name}: .space {weight_bytes(layer)}\n"
+        for name, layer in stored_layers(graph).items()
+    )
+    files = {"config.h": config(graph, hardening), "model.c": model, "weights.S": weights}
+    return {name: text.encode() for name, text in files.items()}
 
 
 def intel_hex(elf: bytes) -> bytes:
@@ -68,12 +104,16 @@ def intel_hex(elf: bytes) -> bytes:
 
 
 @lru_cache(maxsize=8)
-def _compile(chip: Chip, generated: tuple[tuple[str, bytes], ...], has_int8_layers: bool) -> bytes:
-    kernels = {path.name: path.read_bytes() for path in SOURCES.glob("*.[ch]")}
+def _compile(
+    chip: Chip, generated: tuple[tuple[str, bytes], ...], kernels: tuple[str, ...]
+) -> bytes:
+    paths = [
+        *SOURCES.glob("*.h"),
+        *(SOURCES / f"{name}.c" for name in ("main", "serial", *kernels)),
+    ]
+    files = {path.name: path.read_bytes() for path in paths}
     driver = {"board.c": (SOURCES / chip.driver).read_bytes()}
-    if not has_int8_layers:
-        del kernels["int8.c"]
-    return compile_program(chip, kernels | driver | dict(generated))
+    return compile_program(chip, files | driver | dict(generated))
 
 
 def _check_fit(chip: Chip, flash: int, ram: int, qualifier: str) -> None:

@@ -2,6 +2,9 @@
 
 INPUT = "model_input"
 LOGITS = "model_logits"
+# Only hardened firmware has these.
+LABEL_SHARES = "model_label_shares"
+RANDOM_STATE = "random_state"
 
 # Places in the code. They cost no instruction.
 MAIN = "main"  # The variables are set up.

@@ -12,7 +12,7 @@ from pscmia._errors import InputError
 from pscmia._files import write_atomically
 from pscmia.models import Graph
 from pscmia.pipeline._cache import Cache, content_key, npz_arrays
-from pscmia.pipeline._manifest import FORMAT, Manifest, Prepared
+from pscmia.pipeline._manifest import FORMAT, Manifest, Prepared, migrated
 
 MANIFEST = "run.json"
 RECORDS = "records.csv"
@@ -97,7 +97,6 @@ class RunFolder:
 
     def save_manifest(self) -> None:
         """Write `manifest` to the disk."""
-        self.manifest.format = FORMAT
         write_atomically(self.path / MANIFEST, self.manifest.model_dump_json(indent=2).encode())
 
     def is_own(self, name: str) -> bool:
@@ -146,12 +145,12 @@ class RunFolder:
     def _read_manifest(self) -> Manifest:
         path = self.path / MANIFEST
         if not path.exists():
-            return Manifest(format=FORMAT)
+            return Manifest()
         try:
             content = json.loads(path.read_bytes())
             if content["format"] <= FORMAT:
-                return Manifest.model_validate(content)
-        except (ValueError, KeyError, TypeError) as error:
+                return migrated(content)
+        except (ValueError, KeyError, TypeError, ZeroDivisionError) as error:
             raise InputError(
                 f"{path} is damaged, or is not pscmia's; restore it, or use another run folder"
             ) from error

@@ -1,9 +1,10 @@
 """The content of `run.json`. `docs/run-folder.md` describes the format."""
 
-from typing import Annotated, Literal, final
+from typing import Annotated, Any, Literal, final
 
 from pydantic import BaseModel, Field
 
+from pscmia.evaluation import share_interval
 from pscmia.pipeline._settings import Settings
 from pscmia.report import ShadowFigures, TargetFigures
 
@@ -54,8 +55,17 @@ class Capture(BaseModel):
 class Manifest(BaseModel):
     """`written` holds the digests that each file may have while it is still pscmia's own."""
 
-    format: int = Field(ge=1)
+    format: int = FORMAT
     settings: Settings = Settings()
     prepared: Prepared | None = None
     capture: Capture | None = None
     written: dict[_OwnFile, list[_Key]] = {}
+
+
+def migrated(content: dict[str, Any]) -> Manifest:
+    """Return a manifest of this or any earlier format."""
+    if content["format"] == 1 and content.get("prepared"):
+        target = content["prepared"]["target"]
+        for name in ("train_accuracy", "test_accuracy"):
+            target[f"{name}_ci"] = share_interval(target[name], target["members"])
+    return Manifest.model_validate(content | {"format": FORMAT})

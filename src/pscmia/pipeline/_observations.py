@@ -17,6 +17,7 @@ from pscmia.attacks import (
     Extracted,
     Localisation,
     Means,
+    Whole,
     difficulty,
     localise,
 )
@@ -28,6 +29,7 @@ from pscmia.pipeline._recording import Recording
 from pscmia.pipeline._records import Rows
 from pscmia.pipeline._references import References
 from pscmia.pipeline._settings import Settings
+from pscmia.pipeline._whole import emulated_whole, measured_whole
 from pscmia.traces import Traces
 
 
@@ -140,7 +142,7 @@ class Observations:
             code_key("attacks"),
         ]
         if kind.sees is Evidence.POWER:
-            parts += self.recording.key, self._span(kind)
+            parts += self.recording.key, kind.surveys or self._span(kind)
         if kind.needs_models:
             parts += rows.record, rows.group, rows.logits, self._references.key
         return content_key(*parts)
@@ -160,9 +162,14 @@ class Observations:
             str(found["remark"]),
         )
 
+    def _whole(self, rows: Rows, chosen: Array) -> Whole:
+        if self.recording.source == "emulated":
+            return emulated_whole(self._folder, self._settings, rows)
+        return measured_whole(self.recording.aligned(chosen))
+
     def _candidates(self, kind: type[Attack] | None, *, target: bool) -> Candidates:
         rows, sees = self._rows.take(chosen := self._chosen(target)), kind and kind.sees
-        span = self._span(kind) if kind and sees is Evidence.POWER else None
+        span = self._span(kind) if kind and sees is Evidence.POWER and not kind.surveys else None
         return Candidates(
             rows.label,
             rows.model,
@@ -171,4 +178,5 @@ class Observations:
             inputs=rows.inputs,
             query=self.predicted_labels if sees is Evidence.LABELS else None,
             groups=rows.group,
+            whole=self._whole(rows, chosen) if kind and kind.surveys else None,
         )

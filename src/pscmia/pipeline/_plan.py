@@ -65,6 +65,7 @@ class Plan:
     @classmethod
     def of(cls, settings: Settings, load: Load = load_inputs) -> Self:
         """Read and split the data, and check that the model fits the chip."""
+        settings = settings.with_hardened_defaults()
         reading = Reading(settings.label, settings.group, settings.ignore)
         if settings.model:
             return cls._around_model(settings, reading)
@@ -84,7 +85,7 @@ class Plan:
             graph, arch = custom(shape, settings.layers, classes), "int8"
         else:
             graph = ARCHITECTURES[arch](shape, settings.hidden, classes)
-        build_firmware(graph, BOARDS[settings.board].chip)
+        build_firmware(graph, BOARDS[settings.board].chip, settings.hardening)
         recipe = recipe_for(Source.parse(settings.data).name, arch, settings.training)
         members = len(partitions[0].training)
         settings = settings.model_copy(update={"train_size": members, "training": recipe})
@@ -95,7 +96,7 @@ class Plan:
         assert settings.model is not None
         assert settings.members is not None
         graph = load_classifier(settings.model)
-        build_firmware(graph, BOARDS[settings.board].chip)
+        build_firmware(graph, BOARDS[settings.board].chip, settings.hardening)
         data = given_inputs(settings, reading, graph)
         member = read_members(settings.members, data)
         check_learned(settings.model, graph, data, member.nonzero()[0])
@@ -143,5 +144,10 @@ class Plan:
         for rows in (self.aside.pool, self.aside.outsiders) if self.aside else ():
             parts += data.x[rows], data.labels[rows], data.units[rows], self.matches_length
         return content_key(
-            *parts, data.classes, data.names, self.settings.board, code_key("firmware")
+            *parts,
+            data.classes,
+            data.names,
+            self.settings.board,
+            self.settings.hardening,
+            code_key("firmware"),
         )

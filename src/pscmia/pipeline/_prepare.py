@@ -6,7 +6,7 @@ from pscmia._errors import EmulationError, InputError
 from pscmia.boards import BOARDS
 from pscmia.data import members_text
 from pscmia.firmware import Firmware, build_firmware, intel_hex
-from pscmia.models import integer_logits
+from pscmia.models import integer_logits, predicted_labels
 from pscmia.pipeline._cache import Cache, npz_bytes
 from pscmia.pipeline._folder import (
     INPUTS,
@@ -80,7 +80,9 @@ def _splits(folder: RunFolder, plan: Plan) -> dict[str, bytes]:
 def _build(plan: Plan, key: str, cache: Cache) -> tuple[dict[str, bytes], Prepared]:
     partitions, data, chip = plan.partitions, plan.data, BOARDS[plan.settings.board].chip
     models = provide_models(plan, cache)
-    firmware = [build_firmware(each.graph, chip) for each in models.trained]
+    firmware = [
+        build_firmware(each.graph, chip, plan.settings.hardening) for each in models.trained
+    ]
     records = np.concatenate([each.records for each in partitions])
     rows = Rows(
         record=records,
@@ -122,8 +124,9 @@ def _examine_target(
     )
     inputs = plan.data.x[target.records[:_PROFILED_RECORDS]]
     logits, cycles = inference_profile(board, firmware.elf, inputs, graph.output_type)
-    if not np.array_equal(logits, integer_logits(graph, inputs)):
-        raise EmulationError("the firmware's logits differ from the integer reference's")
+    expected = predicted_labels if plan.settings.hardening.mask else integer_logits
+    if not np.array_equal(logits.ravel(), expected(graph, inputs).ravel()):
+        raise EmulationError("the firmware's outputs differ from the integer reference's")
     train, test = models.target
     figures = TargetFigures(
         train_accuracy=train[0],

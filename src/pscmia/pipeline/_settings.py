@@ -25,6 +25,7 @@ from pscmia._errors import InputError, unknown_name
 from pscmia.attacks import ATTACKS, BY_VALIDATION, CLASSIFIERS, DEFAULT_ATTACKS
 from pscmia.boards import BOARDS
 from pscmia.data import Source
+from pscmia.firmware import HARDENINGS, Hardening
 from pscmia.models import ARCHITECTURES, LayerSettings, Recipe
 from pscmia.traces import MOST_REPEATS
 
@@ -62,6 +63,7 @@ class Settings(BaseModel):
     offset: FiniteFloat | None = None
     shadow_models: tuple[Path, ...] = ()
     board: str = "stm32f3"
+    harden: tuple[str, ...] = ()
     train_size: StrictInt | None = Field(default=None, ge=1)
     shadows: StrictInt = Field(default=4, ge=1)
     repeats: StrictInt = Field(default=5, ge=1, le=MOST_REPEATS)
@@ -69,6 +71,7 @@ class Settings(BaseModel):
     attack: tuple[str, ...] = Field(default=DEFAULT_ATTACKS, min_length=1)
     classifier: str = "extra_trees"
     references: StrictInt | None = Field(default=None, ge=2)
+    max_auc: float | None = Field(default=None, ge=0.5, le=1)
     thumbnails: StrictBool = False
     training: Recipe = Recipe()
     out: Path = Field(default=Path("pscmia-run"), exclude=True)
@@ -87,7 +90,7 @@ class Settings(BaseModel):
             raise InputError(unknown_name(kind, value, _CHOICES[kind]))
         return value
 
-    @field_validator("attack", "ignore", "shadow_models", mode="before")
+    @field_validator("attack", "harden", "ignore", "shadow_models", mode="before")
     @classmethod
     def _one_or_many(cls, value: object) -> object:
         return [value] if isinstance(value, str | os.PathLike) else value
@@ -102,13 +105,16 @@ class Settings(BaseModel):
             raise InputError("the setting classes has a name twice; list each class once")
         return names
 
-    @field_validator("attack")
+    @field_validator("attack", "harden")
     @classmethod
-    def _known_attacks(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+    def _known_names(cls, names: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
+        kind, known = (
+            ("attack", ATTACKS) if info.field_name == "attack" else ("hardening", HARDENINGS)
+        )
         for name in names:
-            if name not in ATTACKS:
-                raise InputError(unknown_name("attack", name, ATTACKS))
-        return tuple(name for name in ATTACKS if name in names)
+            if name not in known:
+                raise InputError(unknown_name(kind, name, known))
+        return tuple(name for name in known if name in names)
 
     @model_validator(mode="after")
     def _shadows_to_validate_on(self) -> Self:
@@ -136,6 +142,20 @@ class Settings(BaseModel):
         if self.input_shape and math.prod(self.input_shape) > _LARGEST_INPUT:
             raise InputError(f"input_shape has over {_LARGEST_INPUT:,} values, more than any RAM")
         return self
+
+    @property
+    def hardening(self) -> Hardening:
+        """The firmware's countermeasures."""
+        return Hardening.of(self.harden)
+
+    def with_hardened_defaults(self) -> Self:
+        """Hardened firmware meets `adaptive`. Averaging only blurs inferences that each differ."""
+        defaults: dict[str, object] = (
+            {"attack": ("adaptive", *DEFAULT_ATTACKS)} if self.harden else {}
+        )
+        defaults |= {"repeats": 1} if self.hardening.is_random else {}
+        unset = {name: defaults[name] for name in defaults.keys() - self.model_fields_set}
+        return self.model_copy(update=unset)
 
     @property
     def _unused(self) -> tuple[str, ...]:

@@ -6,6 +6,7 @@ from pscmia.sources._emulated import EmulatedScope
 from pscmia.sources._link import SerialLink
 from pscmia.sources._scan import Scan
 from pscmia.sources._source import MARGIN, MOST_TRIES, Shot, TraceSource, retried
+from pscmia.sources._sweep import Sweep
 
 __all__ = [
     "MARGIN",
@@ -14,6 +15,7 @@ __all__ = [
     "Scan",
     "SerialLink",
     "Shot",
+    "Sweep",
     "Task",
     "TraceSource",
     "connect",

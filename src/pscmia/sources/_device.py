@@ -1,7 +1,6 @@
 """A model's firmware on an emulated chip."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any, TypeVar, final
 
 import numpy as np
@@ -22,6 +21,7 @@ class Device:
     """A chip that runs one inference at a time, each from the state that start-up left.
 
     The input goes straight into RAM, so the code for the clock and the serial port is passed over.
+    Firmware that `is_random` gets a fresh seed from `random` for each inference.
     """
 
     def __init__(self, board: Board, elf: bytes) -> None:
@@ -42,11 +42,37 @@ class Device:
         self._ready = self.machine.snapshot()
         self._input = self.machine.variable(symbols.INPUT).view(np.int8)
         self._first_recorded, self._budget = len(layers) - 1, 0
+        self.is_random, self._is_masked = (
+            symbols.RANDOM_STATE in names,
+            symbols.LABEL_SHARES in names,
+        )
+        self.random = np.random.PCG64(0)
 
     def load(self, record: Array) -> None:
         """Go back to the moment before an inference, with `record` as its input."""
         self.machine.restore(self._ready)
         self._input[:] = record.ravel()
+        if self.is_random:
+            self.machine.variable(symbols.RANDOM_STATE).view(np.uint64)[:] = self.random.random_raw(
+                2
+            )
+
+    def start(self, record: Array) -> None:
+        """Load `record`, and run up to the first layer."""
+        self.load(record)
+        self.run(self.marks[0])
+
+    def run(self, until: str | None) -> int:
+        """Run without recording, however long it takes, and return the cycles."""
+        return self.machine.run(until, budget=_LONGEST)
+
+    def outputs(self, kind: type[np.signedinteger[Any]]) -> Array:
+        """Return the logits, or the label alone if they were masked."""
+        if not self._is_masked:
+            return self.machine.variable(symbols.LOGITS).view(kind)
+        shares = self.machine.variable(symbols.LABEL_SHARES).view(np.uint32).reshape(-1, 3)
+        bits = np.bitwise_xor.reduce(shares, axis=1) & 1
+        return np.array([bits @ (1 << np.arange(len(bits)))], kind)
 
     def by_layer(
         self, record: Array, run: Callable[[None], _Result]
@@ -55,20 +81,21 @@ class Device:
 
         Convolutions and pools take a turn for each channel.
         """
-        self.load(record)
-        self.machine.run(self.marks[0])
+        self.start(record)
         while (mark := self.machine.stop) != symbols.END:
             yield self.marks.index(mark), run(None)
 
     def activity(self, record: Array, before: int, after: int) -> Array:
         """Return the activity of `before` cycles up to the end of inference, and `after` more."""
+        state = self.random.state
         while True:
+            self.random.state = state
             # Layers that end before the capture starts run without recording, which is faster.
             self.load(record)
-            self.machine.run(self.marks[self._first_recorded], budget=_LONGEST)
+            self.run(self.marks[self._first_recorded])
             if not self._budget:
                 start = self.machine.snapshot()
-                self._budget = BUDGET + 2 * self.machine.run(symbols.END, budget=_LONGEST)
+                self._budget = BUDGET + 2 * self.run(symbols.END)
                 self.machine.restore(start)
             inference = self.machine.record(symbols.END, budget=self._budget)[-before:]
             if len(inference) == before or self._first_recorded == 0:
@@ -84,13 +111,12 @@ class Device:
 def inference_profile(
     board: Board, elf: bytes, inputs: Array, kind: type[np.signedinteger[Any]] = np.int32
 ) -> tuple[Array, Array]:
-    """Run `elf` on `inputs`; return its logits, and the cycles (inputs, layers) of each layer."""
+    """Run `elf` on `inputs`; return `Device.outputs`, and each layer's cycles (inputs, layers)."""
     device = Device(board, elf)
-    output = device.machine.variable(symbols.LOGITS).view(kind)
-    logits = np.empty((len(inputs), len(output)), kind)
+    logits = np.empty((len(inputs), len(device.outputs(kind))), kind)
     cycles = np.zeros((len(inputs), len(device.marks) - 1), np.int64)
     for row, record in enumerate(inputs):
-        for layer, taken in device.by_layer(record, partial(device.machine.run, budget=_LONGEST)):
+        for layer, taken in device.by_layer(record, device.run):
             cycles[row, layer] += taken
-        logits[row] = output
+        logits[row] = device.outputs(kind)
     return logits, cycles

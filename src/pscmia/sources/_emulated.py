@@ -48,7 +48,7 @@ class EmulatedScope:
         return _LEAD + self._board.window + _JITTER + _TAIL
 
     def capture(self, elf: bytes, inputs: Array, seeds: Array) -> Captured:
-        """Run `elf` on each of the int8 `inputs`. `seeds` fix the noise and the starts."""
+        """Run `elf` on each of the int8 `inputs`. `seeds` fix all that is random."""
         device = Device(self._board, elf)
         # Aligning the repeats costs `_JITTER` samples at each end of a capture.
         length = self.samples + 2 * _JITTER
@@ -58,13 +58,20 @@ class EmulatedScope:
         earliest_start = before * SAMPLES_A_CYCLE - latest_end
         # The inference's end lies in here, so that no loop can be matched with its next turn.
         anchor = slice(latest_end - 2 * _JITTER, latest_end + _JITTER)
+        runs = np.split(np.arange(self._repeats), self._repeats if device.is_random else 1)
         codes = np.empty((len(inputs), self.samples), np.uint16)
         ends = np.empty(len(inputs), np.int64)
         for row, (record, seed) in enumerate(zip(inputs, seeds, strict=True)):
-            draws = np.random.PCG64(seed).random_raw(2 * self._repeats).reshape(-1, 2)
+            stream = np.random.PCG64(seed)
+            draws = stream.random_raw(2 * self._repeats).reshape(-1, 2)
             delays = (draws[:, 0] % _JITTER).astype(np.int64)
-            waveform = self._bench.waveform(device.activity(record, before, after))
-            repeats = self._bench.digitise(waveform, earliest_start + delays, length, draws[:, 1])
+            device.random, parts = stream, []
+            # Firmware with randomness runs again for each repeat.
+            for same in runs:
+                waveform = self._bench.waveform(device.activity(record, before, after))
+                starts = earliest_start + delays[same]
+                parts.append(self._bench.digitise(waveform, starts, length, draws[same, 1]))
+            repeats = np.concatenate(parts) if device.is_random else parts[0]
             codes[row] = average_repeats(repeats, most_shift=_JITTER, anchor=anchor)
             ends[row] = latest_end - delays[0] - _JITTER
         return Captured(codes, ends if self._profiling else None)

@@ -1,11 +1,13 @@
 """The host's side of the firmware's commands."""
 
+import os
 import struct
 import zlib
 from typing import Any, final
 
 from pscmia._arrays import Array
 from pscmia._errors import CaptureError
+from pscmia.firmware import SEED_BYTES
 
 _PART_BYTES = 64
 _ANSWER = struct.Struct("<HI")
@@ -37,8 +39,11 @@ class SerialLink:
         self._loaded = content
 
     def start(self, *, whole: bool = False) -> None:
-        """Begin an inference. The trigger is high for its last layers, or for the `whole` of it."""
-        self._target.send_cmd("x", int(whole), bytearray())
+        """Begin an inference. The trigger is high for its last layers, or for the `whole` of it.
+
+        Each gets a fresh seed, which hardened firmware needs.
+        """
+        self._target.send_cmd("x", int(whole), bytearray(os.urandom(SEED_BYTES)))
 
     def finish(self, *, seconds: float = 10) -> int:
         """Wait up to `seconds` for the inference's label, and check which input it ran on."""

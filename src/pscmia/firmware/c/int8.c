@@ -47,6 +47,8 @@ __attribute__((noinline)) static int32_t halved(int32_t value, uint8_t times)
     if (times > 31)
         return 0;
     int32_t mask = ((uint32_t)1 << times) - 1;
+    if (CONSTANT_TIME)
+        return (value >> times) - if_below((mask >> 1) - if_negative(value), value & mask);
     return (value >> times) + ((value & mask) > (mask >> 1) + (value < 0));
 }
 
@@ -60,6 +62,8 @@ static int32_t scaled(int32_t value, const FLASH struct multiplier *by)
 
 static int8_t clamped(int32_t value, const FLASH struct ends *ends)
 {
+    if (CONSTANT_TIME)
+        return smaller(larger(value, ends->low), ends->high);
     return value < ends->low ? ends->low : value > ends->high ? ends->high : value;
 }
 
@@ -88,11 +92,6 @@ static int32_t dot(const int8_t *values, int zero_point, const FLASH int8_t *row
     return sum;
 }
 
-static unsigned row_bytes(unsigned weights, uint8_t bits)
-{
-    return ((uint32_t)weights * bits + 7) >> 3;
-}
-
 void fully_connected(const int8_t *input, const FLASH void *constants, int8_t *output)
 {
     const FLASH struct {
@@ -101,11 +100,13 @@ void fully_connected(const int8_t *input, const FLASH void *constants, int8_t *o
         struct channel channels[]; /* The weights follow. */
     } *c = constants;
     const unsigned inputs = c->inputs, outputs = c->outputs, length = row_bytes(inputs, c->bits);
-    for (unsigned rows = c->rows; rows--; input += inputs) {
+    for (unsigned rows = c->rows; rows--; input += inputs, output += outputs) {
         const FLASH int8_t *weights = (const FLASH int8_t *)(c->channels + outputs);
-        for (unsigned o = 0; o < outputs; o++, weights += length) {
-            int32_t sum = dot(input, c->ends.given, weights, 0, inputs, c->bits);
-            *output++ = finished(sum + c->channels[o].bias, &c->channels[o].multiplier, &c->ends);
+        begin_turns(outputs);
+        for (unsigned turn = 0; turn < outputs; turn++) {
+            const unsigned o = take_turn(turn);
+            int32_t sum = dot(input, c->ends.given, weights + o * length, 0, inputs, c->bits);
+            output[o] = finished(sum + c->channels[o].bias, &c->channels[o].multiplier, &c->ends);
         }
     }
 }
@@ -159,15 +160,15 @@ void filter(const int8_t *input, const FLASH void *constants, int8_t *output)
 /* The nearest to a mean of int8 values, half away from zero. An AVR has no division to call. */
 static int average(int32_t sum, int32_t count)
 {
-    int32_t rest = (sum < 0 ? -sum : sum) + (count >> 1), part = count << 7;
+    const int32_t sign = if_negative(sum);
+    int32_t rest = (sum ^ sign) - sign + (count >> 1), part = count << 7;
     int quotient = 0;
     for (uint8_t bit = 128; bit; bit >>= 1, part >>= 1) {
-        if (rest >= part) {
-            rest -= part;
-            quotient |= bit;
-        }
+        int32_t fits = ~if_negative(rest - part);
+        rest -= part & fits;
+        quotient |= bit & fits;
     }
-    return sum < 0 ? -quotient : quotient;
+    return (quotient ^ sign) - sign;
 }
 
 struct pool {
@@ -187,7 +188,7 @@ __attribute__((noinline)) static int pooled(const int8_t *input, const FLASH str
         for (int taps = w->size.across, x = left; taps--; x++) {
             if ((unsigned)y < height && (unsigned)x < width) {
                 int8_t value = input[(y * width + x) * (unsigned)w->source.channels];
-                largest = value > largest ? value : largest;
+                largest = larger(value, largest);
                 sum += value;
                 count++;
             }
@@ -245,7 +246,28 @@ static int32_t reciprocal_of_one_plus(uint32_t x)
     int32_t guess = 1515870810 + product(half, -1010580540); /* 48/17 - 32/17 half */
     for (uint8_t step = 0; step < 3; step++)
         guess += 4 * product(guess, ((int32_t)1 << 29) - product(half, guess));
-    return guess >= (int32_t)1 << 30 ? INT32_MAX : 2 * guess;
+    return chosen(if_below(guess, (int32_t)1 << 30), 2 * (uint32_t)guess, INT32_MAX);
+}
+
+/* In constant time, a look-up reads the whole table, since an address must not depend on data. */
+#define LOOK_UP(result, table, index)                                                              \
+    do {                                                                                           \
+        const int32_t wanted = (index);                                                            \
+        result = CONSTANT_TIME ? 0 : (table)[wanted];                                              \
+        for (unsigned at = 0; CONSTANT_TIME && at < 256; at++)                                     \
+            result |= (table)[at] & if_negative((wanted ^ at) - 1);                                \
+    } while (0)
+
+static int32_t largest_of(const int8_t *values, unsigned count, unsigned *best)
+{
+    int32_t largest = INT32_MIN;
+    *best = 0;
+    begin_turns(count);
+    for (unsigned turn = 0; turn < count; turn++) {
+        const unsigned i = take_turn(turn);
+        CHALLENGE(largest, *best, values[i], i)
+    }
+    return largest;
 }
 
 void softmax(const int8_t *input, const FLASH void *constants, int8_t *output)
@@ -255,18 +277,36 @@ void softmax(const int8_t *input, const FLASH void *constants, int8_t *output)
         int32_t rows, classes, exponentials[256];
     } *c = constants;
     const unsigned classes = c->classes;
-    for (unsigned rows = c->rows; rows--; input += classes) {
-        int largest = input[argmax(input, classes)];
+    for (unsigned rows = c->rows; rows--; input += classes, output += classes) {
+        unsigned best;
+        int32_t largest = largest_of(input, classes, &best), power;
         uint32_t total = 0;
-        for (unsigned i = 0; i < classes; i++)
-            total += halved(c->exponentials[largest - input[i]], 12);
-        uint8_t shift = 35;
-        for (; !(total & 0x80000000); shift--)
-            total <<= 1;
+        begin_turns(classes);
+        for (unsigned turn = 0; turn < classes; turn++) {
+            LOOK_UP(power, c->exponentials, largest - input[take_turn(turn)]);
+            total += halved(power, 12);
+        }
+        /* The largest alone adds 2^19, so at most 12 steps bring the top bit into place. */
+        int32_t left = 12;
+        for (uint8_t step = 0; CONSTANT_TIME ? step < 12 : !(total & 0x80000000); step++) {
+            int32_t is_short = ~if_negative(total);
+            total += total & is_short;
+            left += is_short;
+        }
         int32_t share = reciprocal_of_one_plus(total - 0x80000000);
-        for (unsigned i = 0; i < classes; i++) {
-            int32_t chance = product(share, c->exponentials[largest - input[i]]);
-            *output++ = clamped(halved(chance, shift) - 128, &c->ends);
+        begin_turns(classes);
+        for (unsigned turn = 0; turn < classes; turn++) {
+            const unsigned i = take_turn(turn);
+            LOOK_UP(power, c->exponentials, largest - input[i]);
+            int32_t chance = product(share, power);
+            if (CONSTANT_TIME) {
+                /* Never negative, so it rounds by the last bit that a shift drops. */
+                chance >>= 22;
+                for (uint8_t step = 0; step < 12; step++)
+                    chance = chosen(if_negative(step - left), chance >> 1, chance);
+            }
+            chance = CONSTANT_TIME ? (chance + 1) >> 1 : halved(chance, 23 + left);
+            output[i] = clamped(chance - 128, &c->ends);
         }
     }
 }
@@ -278,15 +318,16 @@ void look_up(const int8_t *input, const FLASH void *constants, int8_t *output)
         int32_t count;
         int8_t table[256];
     } *c = constants;
-    for (unsigned count = c->count; count--;)
-        *output++ = c->table[*input++ + 128];
+    for (unsigned i = 0; i < (unsigned)c->count; i++) {
+        int8_t code;
+        LOOK_UP(code, c->table, input[i] + 128);
+        output[i] = code;
+    }
 }
 
 unsigned argmax(const int8_t *values, unsigned count)
 {
-    unsigned best = 0;
-    for (unsigned i = 1; i < count; i++)
-        if (values[i] > values[best])
-            best = i;
+    unsigned best;
+    largest_of(values, count, &best);
     return best;
 }

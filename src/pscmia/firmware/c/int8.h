@@ -4,13 +4,14 @@
 
 #include "kernels.h"
 
-void fully_connected(const int8_t *input, const FLASH void *constants, int8_t *output);
-void filter(const int8_t *input, const FLASH void *constants, int8_t *output);
-void pool(const int8_t *input, const FLASH void *constants, int8_t *output);
-void mean(const int8_t *input, const FLASH void *constants, int8_t *output);
-void add(const int8_t *first, const int8_t *second, const FLASH void *constants, int8_t *output);
-void softmax(const int8_t *input, const FLASH void *constants, int8_t *output);
-void look_up(const int8_t *input, const FLASH void *constants, int8_t *output);
+KERNEL void fully_connected(const int8_t *input, const FLASH void *constants, int8_t *output);
+KERNEL void filter(const int8_t *input, const FLASH void *constants, int8_t *output);
+KERNEL void pool(const int8_t *input, const FLASH void *constants, int8_t *output);
+KERNEL void mean(const int8_t *input, const FLASH void *constants, int8_t *output);
+KERNEL void add(const int8_t *first, const int8_t *second, const FLASH void *constants,
+                int8_t *output);
+KERNEL void softmax(const int8_t *input, const FLASH void *constants, int8_t *output);
+KERNEL void look_up(const int8_t *input, const FLASH void *constants, int8_t *output);
 
 /* The index of the largest value; the first wins. */
-unsigned argmax(const int8_t *values, unsigned count);
+KERNEL unsigned argmax(const int8_t *values, unsigned count);

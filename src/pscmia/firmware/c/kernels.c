@@ -1,14 +1,15 @@
-/* Plain kernels, with the branches on data that unprotected firmware has. */
+/* Without hardening, these have the branches on data that unprotected firmware has. */
 #include "kernels.h"
-
-/* BitNetMCU's search for the largest sum branches on data. Without this, clang turns the branch
- * into conditional moves, and an audit would understate what such firmware leaks. */
-#define KEEP_BRANCH() __asm__ volatile("")
 
 void dense_8bit(const int8_t *input, const FLASH int8_t *weights, unsigned inputs,
                 unsigned outputs, int32_t *sums)
 {
-    for (unsigned o = 0; o < outputs; o++) {
+    const FLASH int8_t *first = weights;
+    begin_turns(outputs);
+    for (unsigned turn = 0; turn < outputs; turn++) {
+        const unsigned o = take_turn(turn);
+        if (SHUFFLE)
+            weights = first + o * inputs;
         int32_t sum = 0;
         for (unsigned i = 0; i < inputs; i++)
             sum += *weights++ * input[i];
@@ -19,7 +20,12 @@ void dense_8bit(const int8_t *input, const FLASH int8_t *weights, unsigned input
 void dense_2bit(const int8_t *input, const FLASH int8_t *weights, unsigned inputs,
                 unsigned outputs, int32_t *sums)
 {
-    for (unsigned o = 0; o < outputs; o++) {
+    const FLASH int8_t *first = weights;
+    begin_turns(outputs);
+    for (unsigned turn = 0; turn < outputs; turn++) {
+        const unsigned o = take_turn(turn);
+        if (SHUFFLE)
+            weights = first + o * row_bytes(inputs, 2);
         int32_t sum = 0;
         uint8_t packed = 0;
         for (unsigned i = 0; i < inputs; i++, packed <<= 2) {
@@ -35,18 +41,13 @@ void dense_2bit(const int8_t *input, const FLASH int8_t *weights, unsigned input
 void dense_levels(const int8_t *input, const FLASH int8_t *weights, unsigned inputs,
                   unsigned outputs, int32_t *sums, uint8_t bits)
 {
-    const FLASH uint8_t *levels = (const FLASH uint8_t *)weights, *indices = levels + (2 << bits);
-    for (unsigned o = 0; o < outputs; o++) {
+    begin_turns(outputs);
+    for (unsigned turn = 0; turn < outputs; turn++) {
+        const unsigned o = take_turn(turn);
+        struct row row = {weights + (2 << bits) + o * row_bytes(inputs, bits), 0, 0};
         int32_t sum = 0;
-        uint8_t packed = 0, left = 0;
-        for (unsigned i = 0; i < inputs; i++, packed <<= bits, left -= bits) {
-            if (!left) {
-                packed = *indices++;
-                left = 8;
-            }
-            const FLASH uint8_t *level = levels + 2 * (packed >> (8 - bits));
-            sum += (int16_t)(level[0] | (unsigned)level[1] << 8) * input[i];
-        }
+        for (unsigned i = 0; i < inputs; i++)
+            sum += next_level(&row, weights, bits) * input[i];
         sums[o] = sum;
     }
 }
@@ -67,14 +68,10 @@ void convolve(const int32_t *plane, unsigned height, unsigned width, const FLASH
             int32_t sum = 0;
             for (uint8_t down = 0; down < 3; down++, row += width, w += 3)
                 sum += w[0] * row[0] + w[1] * row[1] + w[2] * row[2];
-            *output++ = sum < 0 ? 0 : sum >> shift;
+            *output++ = CONSTANT_TIME ? (sum & ~if_negative(sum)) >> shift
+                                      : sum < 0 ? 0 : sum >> shift;
         }
     }
-}
-
-static int32_t larger(int32_t a, int32_t b)
-{
-    return a > b ? a : b;
 }
 
 void max_pool(const int32_t *plane, unsigned height, unsigned width, int32_t *output)
@@ -86,16 +83,40 @@ void max_pool(const int32_t *plane, unsigned height, unsigned width, int32_t *ou
     }
 }
 
+/* The shift goes in steps of 16, 8, 4, 2 and 1, each taken or not by a mask: on an AVR, a shift by
+ * a variable is a loop. */
+static void rescale_in_constant_time(const int32_t *sums, unsigned count, int32_t largest,
+                                     int8_t *output)
+{
+    int32_t steps[5];
+    largest = larger(largest, 0);
+    for (uint8_t step = 0, by = 16; by; step++, by >>= 1) {
+        steps[step] = if_negative(-(largest >> (6 + by)));
+        largest = chosen(steps[step], largest >> by, largest);
+    }
+    begin_turns(count);
+    for (unsigned turn = 0; turn < count; turn++) {
+        const unsigned i = take_turn(turn);
+        /* One more bit at the bottom, to round with. */
+        uint32_t twice = (uint32_t)(sums[i] & ~if_negative(sums[i])) << 1;
+        for (uint8_t step = 0, by = 16; by; step++, by >>= 1)
+            twice = chosen(steps[step], twice >> by, twice);
+        output[i] = smaller((twice + 1) >> 1, 127);
+    }
+}
+
 unsigned relu_rescale(const int32_t *sums, unsigned count, int8_t *output)
 {
     int32_t largest = INT32_MIN;
     unsigned best = 0;
-    for (unsigned i = 0; i < count; i++) {
-        if (sums[i] > largest) {
-            largest = sums[i];
-            best = i;
-            KEEP_BRANCH();
-        }
+    begin_turns(count);
+    for (unsigned turn = 0; turn < count; turn++) {
+        const unsigned i = take_turn(turn);
+        CHALLENGE(largest, best, sums[i], i)
+    }
+    if (CONSTANT_TIME) {
+        rescale_in_constant_time(sums, count, largest, output);
+        return best;
     }
 
     unsigned shift = 0;
@@ -103,7 +124,9 @@ unsigned relu_rescale(const int32_t *sums, unsigned count, int8_t *output)
         shift++;
     int32_t half = ((int32_t)1 << shift) >> 1;
 
-    for (unsigned i = 0; i < count; i++) {
+    begin_turns(count);
+    for (unsigned turn = 0; turn < count; turn++) {
+        const unsigned i = take_turn(turn);
         if (sums[i] < 0) {
             output[i] = 0;
         } else {

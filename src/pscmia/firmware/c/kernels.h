@@ -1,7 +1,7 @@
 /* Integer kernels for quantised inference. */
 #pragma once
 
-#include <stdint.h>
+#include "hardening.h"
 
 /* Weights stay in flash, which on an AVR is an address space of its own. */
 #ifdef __AVR__
@@ -11,27 +11,51 @@
 #endif
 
 /* sums[o] = sum over i of weights[o][i] * input[i] */
-void dense_8bit(const int8_t *input, const FLASH int8_t *weights, unsigned inputs,
-                unsigned outputs, int32_t *sums);
+KERNEL void dense_8bit(const int8_t *input, const FLASH int8_t *weights, unsigned inputs,
+                       unsigned outputs, int32_t *sums);
 
 /* The same with four weights a byte, the first on top: a sign bit, then m for 2m + 1. */
-void dense_2bit(const int8_t *input, const FLASH int8_t *weights, unsigned inputs,
-                unsigned outputs, int32_t *sums);
+KERNEL void dense_2bit(const int8_t *input, const FLASH int8_t *weights, unsigned inputs,
+                       unsigned outputs, int32_t *sums);
 
 /* The same for any levels. 2^bits of them come first, as 16-bit numbers; then each weight's index
  * among them in 1, 2 or 4 bits, the first on top. */
-void dense_levels(const int8_t *input, const FLASH int8_t *weights, unsigned inputs,
-                  unsigned outputs, int32_t *sums, uint8_t bits);
+KERNEL void dense_levels(const int8_t *input, const FLASH int8_t *weights, unsigned inputs,
+                         unsigned outputs, int32_t *sums, uint8_t bits);
 
-void widen(const int8_t *input, unsigned count, int32_t *plane);
+/* The place in a row of such indices. */
+struct row {
+    const FLASH int8_t *next;
+    uint8_t packed, left;
+};
+
+static inline int next_level(struct row *row, const FLASH int8_t *levels, uint8_t bits)
+{
+    if (!row->left) {
+        row->packed = *row->next++;
+        row->left = 8;
+    }
+    const FLASH uint8_t *level = (const FLASH uint8_t *)levels + 2 * (row->packed >> (8 - bits));
+    row->packed <<= bits;
+    row->left -= bits;
+    return (int16_t)(level[0] | (unsigned)level[1] << 8);
+}
+
+/* A row of weights fills whole bytes. */
+static inline unsigned row_bytes(unsigned weights, uint8_t bits)
+{
+    return ((uint32_t)weights * bits + 7) >> 3;
+}
+
+KERNEL void widen(const int8_t *input, unsigned count, int32_t *plane);
 
 /* A 3 x 3 filter with no padding, ReLU, then a right shift. The output may be the plane itself. */
-void convolve(const int32_t *plane, unsigned height, unsigned width, const FLASH int8_t *weights,
-              unsigned shift, int32_t *output);
+KERNEL void convolve(const int32_t *plane, unsigned height, unsigned width, const FLASH int8_t *weights,
+                     unsigned shift, int32_t *output);
 
 /* The largest of each 2 x 2 values. The output may be the plane itself. */
-void max_pool(const int32_t *plane, unsigned height, unsigned width, int32_t *output);
+KERNEL void max_pool(const int32_t *plane, unsigned height, unsigned width, int32_t *output);
 
 /* ReLU, then the right shift that brings the largest sum into 7 bits, with rounding.
  * Returns the index of the largest sum; the first wins. */
-unsigned relu_rescale(const int32_t *sums, unsigned count, int8_t *output);
+KERNEL unsigned relu_rescale(const int32_t *sums, unsigned count, int8_t *output);

@@ -1,5 +1,6 @@
 /* Answers the host's commands. docs/hardware.md describes them. */
 #include "board.h"
+#include "hardening.h"
 #include "model.h"
 #include "serial.h"
 
@@ -41,11 +42,16 @@ __attribute__((noinline)) static unsigned marked_inference(void)
     for (uint8_t pause = 0; pause < 200; pause++)
         __asm__ volatile("nop");
     MARK(mark_done);
-    return label;
+    return MASK ? model_label() : label;
 }
 
 static enum status run(const struct packet *packet)
 {
+    if (IS_RANDOM) {
+        if (packet->length != SEED_BYTES)
+            return BAD_LENGTH;
+        seed_random(packet->data);
+    }
     if (packet->option)
         board_raise_trigger();
     unsigned label = marked_inference();

@@ -1,0 +1,107 @@
+"""`calibrated`, by an attacker who knows of the countermeasures."""
+
+from dataclasses import replace
+from typing import final
+
+import numpy as np
+from sklearn.utils.extmath import randomized_svd
+from threadpoolctl import threadpool_limits
+
+from pscmia._arrays import Array
+from pscmia.attacks._attack import Candidates, Evidence, Extracted, Means
+from pscmia.attacks._calibrated import Calibration
+from pscmia.attacks._difficulty import centred, difficulty
+from pscmia.attacks._products import Terms, regressed
+from pscmia.attacks._recovery import read_logits
+from pscmia.attacks._survey import Kept, find_window, keep, order_free_facts, surprises
+from pscmia.attacks._turns import LoopTurns, find_loops, no_turns
+from pscmia.traces import Traces
+
+_SUMMARY_COMPONENTS = 12
+_PAIRED_CLASSES = 10
+
+
+def adapt(profiling: Candidates, target: Candidates, means: Means) -> Extracted:
+    """Return what `recover_logits` does, and the summaries of all layers. It sees no membership."""
+    assert profiling.whole is not None
+    assert target.whole is not None
+    assert profiling.logits is not None
+    usual, whole = difficulty(profiling, means)[..., 0], profiling.whole
+    with threadpool_limits(1):
+        window, is_found = find_window(profiling, usual, means.seed)
+        kept = keep(whole, window, profiling.models), keep(target.whole, window, target.models)
+        terms, hints = _hints(profiling, target, kept, usual)
+        windows = [Traces.from_array(each.window) for each in kept]
+        loops = find_loops(windows[0], profiling.logits, any_order=True) if is_found else None
+    known, asked = replace(profiling, traces=windows[0]), replace(target, traces=windows[1])
+    read = read_logits(known, asked, means, loops or no_turns(usual.shape[1]), hints)
+    basis = randomized_svd(kept[0].summaries, _SUMMARY_COMPONENTS, random_state=0)[2].T
+    features = [
+        np.concatenate([logits, _for_each_class(each.summaries @ basis, usual)], axis=-1)
+        for logits, each in zip(read, kept, strict=True)
+    ]
+    where = ", ".join(
+        name
+        for name, layer in zip(whole.names, whole.layers, strict=True)
+        if layer.start < window.stop and window.start < layer.stop
+    )
+    return Extracted(features[0], features[1], _remark(where, is_found, loops, terms))
+
+
+def _hints(
+    profiling: Candidates, target: Candidates, kept: tuple[Kept, Kept], usual: Array
+) -> tuple[Terms, list[Array]]:
+    """Regress each class's logit, sign and chance to win, and the order-free facts."""
+    assert profiling.logits is not None
+    logits, labels = profiling.logits, profiling.labels
+
+    def sought(values: Array) -> Array:
+        return np.hstack([order_free_facts(values, labels), values[:, :_PAIRED_CLASSES]])
+
+    facts = surprises(sought(logits), sought(usual), profiling.models)
+    terms = Terms.find(kept[0].window, facts, profiling.models)
+    known, asked = (
+        np.hstack([terms.values(each.window, own.models), each.summaries])
+        for each, own in zip(kept, (profiling, target), strict=True)
+    )
+    own = np.stack([centred(logits), logits > 0, logits == logits.max(axis=1)[:, None]], axis=-1)
+    overall = order_free_facts(logits, labels)
+    truth = np.hstack(
+        [
+            (own / (own.std(axis=(0, 1)) + 1e-9)).reshape(len(own), -1),
+            overall / (overall.std(axis=0) + 1e-9),
+        ]
+    )
+    count = overall.shape[1]
+    return terms, [
+        np.concatenate(
+            [e[:, :-count].reshape(len(e), -1, 3), _for_each_class(e[:, -count:], usual)], axis=-1
+        )
+        for e in regressed(known, truth.astype(np.float32), asked)
+    ]
+
+
+def _for_each_class(values: Array, usual: Array) -> Array:
+    return np.repeat(values[:, None].astype(np.float32), usual.shape[1], axis=1)
+
+
+def _remark(where: str, is_found: bool, loops: LoopTurns | None, terms: Terms) -> str:
+    window = (
+        f"It chose a window in {where}"
+        if is_found
+        else f"No part followed the logits, so it took the end ({where})"
+    )
+    return (
+        f"adaptive searched all that was captured. {window}, with "
+        f"{len(loops.anchors) if loops else 0} loop(s) over the classes, {len(terms.points)} "
+        f"point(s) that leak alone and {terms.pairs.shape[1]} pair(s) that leak together."
+    )
+
+
+@final
+class Adaptive(Calibration):
+    """It chooses its window from single captures of the whole inference, and realigns it."""
+
+    sees = Evidence.POWER
+    extract = staticmethod(adapt)
+    surveys = True

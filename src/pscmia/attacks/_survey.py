@@ -1,0 +1,151 @@
+"""Find where in a whole inference the logits show, and keep that part of every trace."""
+
+from tempfile import TemporaryFile
+from typing import NamedTuple
+
+import numpy as np
+from scipy.stats import chi2
+
+from pscmia._arrays import Array
+from pscmia._kernel import kernel
+from pscmia._seeds import generator
+from pscmia.attacks._attack import Candidates, Whole
+from pscmia.attacks._difficulty import centred, margins
+
+# The search looks at as many traces as have so many cycles, within these limits.
+_CYCLES, _FEWEST_TRACES, _MOST_TRACES = 1.5e9, 200, 2000
+_SUMMARISED_POINTS = 4096
+_LAGS = (1, 2, 3, 4, 6, 8, 12, 16)
+
+
+class Kept(NamedTuple):
+    """The `window` (n, points) of each trace, on the disk, and `summaries` (n, k) of its layers."""
+
+    window: Array
+    summaries: Array
+
+
+def order_free_facts(logits: Array, labels: Array) -> Array:
+    """Return (n, 4) that no shuffling of the classes hides."""
+    ranked, own = np.sort(centred(logits), axis=1), margins(logits)[np.arange(len(labels)), labels]
+    lead = ranked[:, -1] - ranked[:, -2]
+    return np.column_stack([ranked[:, -1], lead, (logits > 0).mean(axis=1), np.arcsinh(own)])
+
+
+def by_model(values: Array, models: Array) -> Array:
+    """Return `values` (n, k) less their mean for each model, whose weights shift them all."""
+    values = np.array(values, np.float32)
+    for model in np.unique(models):
+        values[models == model] -= values[models == model].mean(axis=0)
+    return values
+
+
+def surprises(facts: Array, expected: Array, models: Array) -> Array:
+    """Return orthonormal columns for what `expected` leaves unexplained of `facts`.
+
+    That follows from the input, which shows all through the first layer and is no secret.
+    """
+    facts, expected = (by_model(each, models).astype(np.float64) for each in (facts, expected))
+    basis, sizes, _ = np.linalg.svd(facts - expected @ np.linalg.lstsq(expected, facts)[0], False)
+    return np.asarray(basis[:, sizes >= 1e-4 * sizes[0]], np.float32)
+
+
+def find_window(profiling: Candidates, usual: Array, seed: int) -> tuple[slice, bool]:
+    """Return the span whose values or whose squares follow the logits most, and whether any does.
+
+    `usual` are the references' logits. Where nothing shows, the span ends with the inference.
+    """
+    whole, logits = profiling.whole, profiling.logits
+    assert whole is not None
+    assert logits is not None
+    points, length = whole.layers[-1].stop, min(whole.window, whole.layers[-1].stop)
+    count = min(max(_CYCLES / whole.cycles, _FEWEST_TRACES), _MOST_TRACES)
+    chosen = generator(seed, "surveyed records").permutation(len(logits)) < count
+
+    def facts(values: Array) -> Array:
+        # A loop's first turns are enough to find it, and they are the least shifted.
+        own = np.column_stack([values[:, :2], values[:, 0] > 0, values.argmax(axis=1) == 0])
+        return np.hstack([order_free_facts(values, profiling.labels), own])[chosen]
+
+    basis = surprises(facts(logits), facts(usual), profiling.models[chosen])
+    traces, weights = (
+        whole.read([slice(0, points)], chosen),
+        np.column_stack([basis, 0 * basis[:, 0] + 1]),
+    )
+    centre = traces.blocks[0].read().mean(axis=0)
+
+    def block_sums(block: Array, rows: slice) -> Array:
+        sums, values = np.empty((2, weights.shape[1] + 1, points), np.float32), block - centre
+        for order in sums:
+            np.matmul(weights[rows].T, values, out=order[:-1])
+            order[-1] = np.square(values, out=values).sum(axis=0)
+        return sums
+
+    total = np.zeros((2, weights.shape[1] + 1, points), np.float32)
+    for sums in traces.map(block_sums, "Surveying"):
+        total += sums
+    variance = total[:, -1] / len(basis) - (total[:, -2] / len(basis)) ** 2
+    explained = (total[:, :-2] ** 2).sum(axis=1) / np.maximum(
+        variance, 1e-4 * variance.mean(axis=1, keepdims=True) + 1e-30
+    )
+    # Squares have long tails, and so a higher bar.
+    bars = chi2.isf(1e-3 / points, basis.shape[1]) * np.array([[1], [2]])
+    excess = np.maximum(explained - bars, 0).max(axis=0).astype(np.float64) ** 2
+    if not excess.any():
+        return slice(points - length, points), False
+    sums = np.concatenate([[0], np.cumsum(excess)])
+    start = int(np.argmax(sums[length:] - sums[:-length]))
+    # Shifted turns correlate less than the first ones, so most of the room goes after the leak.
+    middle = np.searchsorted(sums, (sums[start] + sums[start + length]) / 2)
+    start = int(np.clip(middle - length // 3, 0, points - length))
+    return slice(start, start + length), True
+
+
+def keep(whole: Whole, window: slice, models: Array) -> Kept:
+    """Read every trace once. Each model's windows are brought to one level."""
+    tails = [slice(max(e.start, e.stop - _SUMMARISED_POINTS), e.stop) for e in whole.layers]
+    tails, length = [e for e in tails if e.stop > e.start], window.stop - window.start
+    edges = np.cumsum([length, *(each.stop - each.start for each in tails)])
+    traces = whole.read([window, *tails], np.ones(len(models), bool))
+    with TemporaryFile() as file:
+        kept = np.memmap(file, np.float32, "w+", shape=(len(models), length))
+
+    def take(block: Array, rows: slice) -> Array:
+        kept[rows] = block[:, :length]
+        return _summaries(
+            np.ascontiguousarray(block, np.float32), np.append(0, edges), np.array(_LAGS)
+        )
+
+    summaries = np.concatenate(list(traces.map(take, "Reading the window")))
+    for model in np.unique(models):
+        own = models == model
+        mean, swing = summaries[own, :2].mean(axis=0)
+        for rows in np.array_split(np.flatnonzero(own), own.sum() // 1000 + 1):
+            kept[rows] = (kept[rows] - mean) / (swing or 1)
+    summaries = by_model(summaries, models)
+    return Kept(kept, summaries / (summaries.std(axis=0) + 1e-12))
+
+
+@kernel
+def _summaries(block: Array, edges: Array, lags: Array) -> Array:
+    """Return each part's mean, spread, skew, kurtosis, and correlation with itself at `lags`."""
+    result = np.zeros((len(block), len(edges) - 1, 4 + len(lags)), np.float32)
+    for row, part in np.ndindex(result.shape[:2]):
+        values, out = block[row, edges[part] : edges[part + 1]], result[row, part]
+        out[0] = values.sum() / len(values)
+        z = values - out[0]
+        out[1] = np.sqrt(_mean_product(z, z))
+        z /= out[1] + np.float32(1e-20)
+        squares = z * z
+        out[2], out[3] = _mean_product(squares, z), _mean_product(squares, squares)
+        for at, lag in enumerate(lags):
+            out[4 + at] = _mean_product(z[lag:], z)
+    return result.reshape(len(block), -1)
+
+
+@kernel
+def _mean_product(a: Array, b: Array) -> np.float32:
+    total = np.float32(0)
+    for at in range(len(a)):
+        total += a[at] * b[at]
+    return total / np.float32(max(len(a), 1))

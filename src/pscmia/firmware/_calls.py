@@ -1,0 +1,120 @@
+"""Write the C that calls the kernels for one graph. No text of the user's goes into it."""
+
+import math
+
+from pscmia._errors import InputError
+from pscmia.firmware import symbols
+from pscmia.firmware._hardening import Hardening
+from pscmia.firmware._int8 import kernel_and_constants
+from pscmia.firmware._storage import (
+    PLANE,
+    Buffer,
+    buffers,
+    label_bits,
+    stored_layers,
+    weights_name,
+)
+from pscmia.models import Argmax, Dense, Graph, Layer, MaxPool, Rescale
+from pscmia.models.int8 import FullyConnected, Int8Layer
+
+_MOST_TURNS = 65_535
+
+
+def config(graph: Graph, hardening: Hardening) -> str:
+    """Return `config.h`."""
+    shapes = graph.shapes()
+    kinds = (Dense, FullyConnected) if hardening.mask else (Dense, FullyConnected, Rescale)
+    turns = [math.prod(shapes[each.name]) for each in graph.layers if isinstance(each, kinds)]
+    turns += [shapes[each.name][0] for each in graph.chain]
+    turns.append(math.prod(shapes[graph.logits]))
+    if hardening.shuffle and max(turns) > _MOST_TURNS:
+        raise InputError(f"shuffle takes layers of up to {_MOST_TURNS:,} neurons")
+    numbers = hardening._asdict() | {"most_turns": max(turns) if hardening.shuffle else 1}
+    return "".join(f"#define {name.upper()} {value:d}\n" for name, value in numbers.items())
+
+
+def model_code(graph: Graph, hardening: Hardening) -> str:
+    """Return the arrays, and the functions of `model.h`."""
+    places = buffers(graph, masked=hardening.mask)
+    call = _masked_call if hardening.mask else _call
+    steps = [
+        f"MARK({symbols.layer_start(index)}); {call(graph, places, index, layer)};"
+        for index, layer in enumerate(graph.layers)
+    ]
+    # The second last dense layer begins before the window, so the pin's own pulse stays out of it.
+    dense = [
+        at for at, layer in enumerate(graph.layers) if isinstance(layer, Dense | FullyConnected)
+    ]
+    first = min(dense[-2:], default=0)
+    steps[first] = f"board_raise_trigger(); {steps[first]}"
+    if chain := graph.chain:
+        channels = graph.shapes()[chain[-1].name][0]
+        steps[: len(chain)] = [
+            f"begin_turns({channels});",
+            f"for (unsigned turn = 0; turn < {channels}; turn++) {{",
+            "    const unsigned channel = take_turn(turn);",
+            *(f"    {step}" for step in steps[: len(chain)]),
+            "}",
+        ]
+    label = f"unmasked_label({symbols.LABEL_SHARES}, {label_bits(graph)})"
+    lines = [
+        *(f"extern const FLASH int8_t {name}[];" for name in stored_layers(graph)),
+        *(
+            f"KERNEL {kind} {name}[{length}];"
+            for name, kind, length in dict.fromkeys(places.values())
+        ),
+        "KERNEL unsigned model_infer(void) {",
+        "    unsigned label = 0;",
+        *(f"    {step}" for step in steps),
+        *(["    pad();"] if hardening.pad else []),
+        "    return label;",
+        "}",
+        *([f"KERNEL unsigned model_label(void) {{ return {label}; }}"] if hardening.mask else []),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _masked_call(graph: Graph, arrays: dict[str, Buffer], index: int, layer: Layer) -> str:
+    if layer in graph.chain:
+        return _call(graph, arrays, index, layer)
+    source, result = arrays[layer.sources[0]].name, arrays[layer.name].name
+    inputs, outputs = (math.prod(graph.shapes()[name]) for name in (layer.sources[0], layer.name))
+    match layer:
+        case Dense():
+            kernel = "masked_first_dense" if source == symbols.INPUT else "masked_dense"
+            sizes = f"{weights_name(index)}, {inputs}, {outputs}"
+            return f"{kernel}({source}, {sizes}, {result}, {layer.bits})"
+        case Argmax():
+            return f"masked_argmax({source}, {inputs}, {result}, {label_bits(graph)})"
+    start = f"mask_values((int32_t *){source}, {inputs}, {result}); " if source != result else ""
+    return f"{start}masked_rescale({result}, {inputs})"
+
+
+def _call(graph: Graph, arrays: dict[str, Buffer], index: int, layer: Layer) -> str:
+    source, _, inputs = arrays[layer.sources[0]]
+    (result, kind, outputs), weights = arrays[layer.name], weights_name(index)
+    match layer:
+        case Dense():
+            arguments = f"{source}, {weights}, {inputs}, {outputs}, {result}"
+            if layer.levels:
+                return f"dense_levels({arguments}, {layer.bits})"
+            return f"dense_{layer.bits}bit({arguments})"
+        case Int8Layer():
+            sources = ", ".join(arrays[name].name for name in layer.sources)
+            return f"{kernel_and_constants(layer)[0]}({sources}, {weights}, {result})"
+        case Argmax() if graph.input_scale is not None:
+            kernel = f"argmax({source}, {inputs})" if inputs > 1 else f"if_negative(-*{source}) & 1"
+            return f"label = {kernel}"
+        case Rescale():
+            return f"relu_rescale({source}, {inputs}, {result})"
+        case Argmax():
+            return f"label = relu_rescale({source}, {inputs}, {result})"
+    shapes = graph.shapes()
+    if result != PLANE:
+        cast = "" if kind == "int32_t" else "(int32_t *)"
+        result = f"{cast}{result} + channel * {math.prod(shapes[layer.name][1:])}"
+    start = f"widen({source}, {inputs}, {PLANE}); " if source == symbols.INPUT else ""
+    plane = "{}, {}, {}".format(PLANE, *shapes[layer.sources[0]][-2:])
+    if isinstance(layer, MaxPool):
+        return f"{start}max_pool({plane}, {result})"
+    return f"{start}convolve({plane}, {weights} + channel * 9, {layer.shift}, {result})"

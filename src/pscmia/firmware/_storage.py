@@ -1,0 +1,133 @@
+"""What each layer keeps in flash, and where it leaves its output in RAM."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from pscmia.firmware import symbols
+from pscmia.firmware._int8 import kernel_and_constants, packed_rows
+from pscmia.models import INPUT, Argmax, Convolution, Dense, Graph, Rescale
+from pscmia.models.int8 import Int8Layer, Weighted, odd_levels
+
+PLANE = "model_plane"
+LANES = 32
+_BEYOND_ANY_FLASH = 1 << 22
+_TYPE_BYTES = {"int8_t": 1, "int32_t": 4, "struct shared": 12, "struct block": 12 * LANES}
+_Stored: TypeAlias = Dense | Convolution | Int8Layer
+
+
+class Buffer(NamedTuple):
+    """An array in RAM, of a C type."""
+
+    name: str
+    kind: str
+    length: int
+
+    @property
+    def size(self) -> int:
+        return _TYPE_BYTES[self.kind] * self.length
+
+
+def stored_layers(graph: Graph) -> dict[str, _Stored]:
+    """Return the layers that keep something in flash, by the name that it has there."""
+    layers = enumerate(graph.layers)
+    return {weights_name(at): layer for at, layer in layers if isinstance(layer, _Stored)}
+
+
+def weights_name(index: int) -> str:
+    """Return the name of what `graph.layers[index]` keeps in flash."""
+    return f"model_weights_{index}"
+
+
+def with_levels(graph: Graph) -> Graph:
+    """Return the graph with a table of levels for narrow weights, as masked kernels need."""
+    layers = (
+        replace(each, levels=odd_levels(2))
+        if isinstance(each, Dense) and each.bits == 2 and not each.levels
+        else each
+        for each in graph.layers
+    )
+    return replace(graph, layers=tuple(layers))
+
+
+def weight_bytes(layer: _Stored) -> int:
+    """Return the length of `packed_weights(layer)`. A model that is far too large is not packed."""
+    if isinstance(layer, Int8Layer) and not isinstance(layer, Weighted):
+        return len(packed_weights(layer))
+    weights = len(layer.weights) * math.ceil(int(layer.weights[0].size) * layer.bits / 8)
+    if isinstance(layer, Weighted):
+        return weights if weights > _BEYOND_ANY_FLASH else len(packed_weights(layer))
+    return weights + (2 << layer.bits if isinstance(layer, Dense) and layer.levels else 0)
+
+
+def packed_weights(layer: _Stored) -> bytes:
+    """Return what a layer keeps in flash, as `kernels.h` and `int8.h` describe it."""
+    if isinstance(layer, Int8Layer):
+        return kernel_and_constants(layer)[1]
+    if layer.bits == 8:
+        return layer.weights.tobytes()
+    table, codes = b"", 2 * (layer.weights < 0) + (np.abs(layer.weights) == 3)
+    if isinstance(layer, Dense) and layer.levels:
+        table = np.resize(np.array(layer.levels, "<i2"), 1 << layer.bits).tobytes()
+        codes = np.searchsorted(layer.levels, layer.weights)
+    return table + packed_rows(codes, layer.bits)
+
+
+def buffers(graph: Graph, *, masked: bool) -> dict[str, Buffer]:
+    """Return where each layer leaves its output.
+
+    Convolutions run a channel at a time, in place in one plane: all channels would not fit in RAM.
+    """
+    lengths = {name: math.prod(shape) for name, shape in graph.shapes().items()}
+    found = {INPUT: Buffer(symbols.INPUT, "int8_t", lengths[INPUT])}
+    if graph.input_scale is not None:
+        return found | _shared_buffers(graph, lengths)
+    for index, layer in enumerate(graph.layers):
+        name = symbols.LOGITS if layer.name == graph.logits else f"model_values_{index}"
+        length = lengths[graph.logits if isinstance(layer, Argmax) else layer.name]
+        found[layer.name] = Buffer(
+            name, "int8_t" if isinstance(layer, Rescale | Argmax) else "int32_t", length
+        )
+    found |= {layer.name: Buffer(PLANE, "int32_t", lengths[INPUT]) for layer in graph.chain[:-1]}
+    return found | (_masked_buffers(graph, lengths) if masked else {})
+
+
+def _masked_buffers(graph: Graph, lengths: dict[str, int]) -> dict[str, Buffer]:
+    """Two arrays take turns, and the last convolution leaves its plain values in the second."""
+    features = [each.name for each in graph.chain[-1:]]
+    side, users = 1, (list[str](), [*features])
+    for layer in graph.layers[len(graph.chain) : -1]:
+        side ^= isinstance(layer, Dense) or layer.sources[0] in features
+        users[side].append(layer.name)
+    blocks = {name: math.ceil(length / LANES) for name, length in lengths.items()}
+    blocks |= {name: math.ceil(blocks[name] / 3) for name in features}
+    label = Buffer(symbols.LABEL_SHARES, "struct shared", label_bits(graph))
+    return {graph.layers[-1].name: label} | {
+        name: Buffer(f"model_blocks_{side}", "struct block", max(blocks[each] for each in names))
+        for side, names in enumerate(users)
+        for name in names
+    }
+
+
+def label_bits(graph: Graph) -> int:
+    """Return the length of the largest label."""
+    return (graph.classes - 1).bit_length()
+
+
+def _shared_buffers(graph: Graph, lengths: dict[str, int]) -> dict[str, Buffer]:
+    """An int8 layer takes the first array whose content no layer from there on reads."""
+    arrays: list[list[str]] = []
+    for index, layer in enumerate(graph.layers[:-1]):
+        needed = {source for later in graph.layers[index:] for source in later.sources}
+        if layer.name != graph.logits:
+            if all(users[-1] in needed for users in arrays):
+                arrays.append([])
+            next(u for u in arrays if not u or u[-1] not in needed).append(layer.name)
+    output = Buffer(symbols.LOGITS, "int8_t", lengths[graph.logits])
+    return dict.fromkeys((graph.logits, graph.layers[-1].name), output) | {
+        name: Buffer(f"model_values_{number}", "int8_t", max(lengths[user] for user in users))
+        for number, users in enumerate(arrays)
+        for name in users
+    }
