@@ -16,6 +16,7 @@ from pscmia.attacks._difficulty import margins
 from pscmia.attacks._label_only import boundary_distance, path_to_fixed_point
 from pscmia.attacks._recovery import exact
 from pscmia.data import full_scale
+from pscmia.pipeline._whole import measured_whole
 from pscmia.traces import Traces
 
 
@@ -44,6 +45,8 @@ def records(kind, count, seed):
             logits=logits[rows] if own or kind.sees is Evidence.SCORES else None,
             inputs=inputs[rows],
             query=query if kind.sees is Evidence.LABELS else None,
+            whole=measured_whole(Traces.from_array(power[rows])) if kind.surveys else None,
+            integers=np.int32(99 * logits[rows]) if own else None,
             groups=(1000 * seed + np.arange(count))[rows],
         )
 
@@ -89,6 +92,8 @@ def test_an_attack_conforms(kind):
     assert roc_auc_score(member, scores) > 0.9, "members score higher"
     assert ((scores > attack.threshold) == member).mean() > 0.8
     np.testing.assert_array_equal(run(kind)[1], scores, "the seed fixes the scores")
+    if kind.surveys:  # It centres each model's traces on their own mean.
+        return
     alone = run(kind, slice(0, 9, 2))[1]
     np.testing.assert_allclose(alone, scores[:9:2], atol=1e-4, err_msg="other candidates matter")
 

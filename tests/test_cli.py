@@ -48,6 +48,9 @@ def test_the_three_stages_run_from_a_settings_file(pscmia, tmp_path):
     status, output, _ = pscmia("analyze run --attack loss --attack shadow")
     assert status == 0
     assert "Verdict: inconclusive (emulated traces" in output
+    status, gated, _ = pscmia("analyze run --attack loss --attack shadow --max-auc 0.9")
+    assert (status, "FAILED; the audit is inconclusive" in gated) == (3, True)
+    assert pscmia("export run --harden full --out c")[0] == 0
     settings = json.loads((tmp_path / "run/report.json").read_text())["settings"]
     assert (settings["train_size"], settings["shadows"]) == (10, 2)
     assert (settings["attack"], settings["training"]["epochs"]) == (["shadow", "loss"], 2)

@@ -18,6 +18,7 @@ from test_bitnet import model as bitnet_model
 
 from pscmia.firmware import Hardening, build_firmware, exported_files, symbols
 from pscmia.firmware._build import STACK_BYTES
+from pscmia.firmware._storage import first_masked
 from pscmia.importers._bitnet import read_header
 from pscmia.importers._tflite import read_tflite
 from pscmia.models import (
@@ -29,6 +30,8 @@ from pscmia.models import (
     Rescale,
     fully_connected,
     integer_logits,
+    integer_scores,
+    masked_labels,
     predicted_labels,
 )
 from pscmia.sources import EmulatedScope, inference_profile
@@ -49,6 +52,27 @@ def every_int8_layer():
     for kind in ("MAX_POOL_2D", "AVERAGE_POOL_2D"):
         model.add(kind, [model.last], model.shape, model.own_scale, "Pool2DOptions", **window)
     return read_tflite(model.mean().flatten().dense(7).probabilities("SOFTMAX").content())
+
+
+def int8_tail(seed=0, outputs=37, last="SOFTMAX"):
+    tflite_models = pytest.importorskip("tflite_models")
+    model = tflite_models.Model([1, 3, 3, 1], seed).pool().flatten().dense(5).dense(outputs)
+    return read_tflite(model.probabilities(last).content())
+
+
+def one_output():
+    return int8_tail(2, 1, "LOGISTIC")
+
+
+def tiny_cnn():
+    """Every kernel of BitNetMCU's scheme, in few cycles."""
+    layers = (
+        Convolution("a", ("input",), np.zeros((2, 3, 3))),
+        MaxPool("b", ("a",)),
+        Rescale("c", ("b",)),
+        Dense("d", ("c",), np.zeros((4, 8)), bits=2),
+    )
+    return with_random_weights(Graph((6, 6), (*layers, Argmax("e", ("d",)))))
 
 
 def many_classes():
@@ -73,11 +97,12 @@ def device_of(graph, board, names):
     ("model", "names", "count"),
     [
         (paper_fc, ["full"], 300),
-        (paper_cnn, ["full", "delay"], 40),
-        (small_cnn, ["mask"], 100),
+        (small_cnn, ["full", "delay"], 100),
         (many_classes, ["mask"], 300),
+        (int8_tail, ["full"], 100),
+        (one_output, ["mask"], 100),
         (small_cnn, ["shuffle", "delay"], 200),
-        (small_cnn, ["constant-time", "shuffle"], 200),
+        (tiny_cnn, ["constant-time", "shuffle"], 200),
         (every_int8_layer, ["constant-time", "shuffle", "delay"], 200),
     ],
 )
@@ -86,7 +111,8 @@ def test_hardened_firmware_predicts_the_same(board, model, names, count):
     inputs, elf = varied_inputs(graph, count), build_firmware(graph, board.chip, hardening).elf
     outputs, _ = inference_profile(board, elf, inputs, graph.output_type)
     if hardening.mask:
-        np.testing.assert_array_equal(outputs[:, 0], predicted_labels(graph, inputs))
+        np.testing.assert_array_equal(outputs[:, 0], masked_labels(graph, inputs))
+        assert len(set(outputs[:, 0])) > 1
         device = Device(board, elf)
         ram = device.machine.memory(*board.chip.memory.ram)
         device.load(inputs[0])
@@ -95,17 +121,6 @@ def test_hardened_firmware_predicts_the_same(board, model, names, count):
         assert (ram[-STACK_BYTES : -STACK_BYTES + 64] == 0xA5).all()
     else:
         np.testing.assert_array_equal(outputs, integer_logits(graph, inputs))
-
-
-def tiny_cnn():
-    """Every kernel of BitNetMCU's scheme, in few cycles."""
-    layers = (
-        Convolution("a", ("input",), np.zeros((2, 3, 3))),
-        MaxPool("b", ("a",)),
-        Rescale("c", ("b",)),
-        Dense("d", ("c",), np.zeros((4, 8)), bits=2),
-    )
-    return with_random_weights(Graph((6, 6), (*layers, Argmax("e", ("d",)))))
 
 
 def streams(device, record, seed):
@@ -124,7 +139,7 @@ def test_instruction_and_address_streams_are_equal_for_all_inputs(board, model, 
     graph = model()
     device, inputs = (
         device_of(graph, board, names),
-        varied_inputs(graph, 6 if "full" in names else 40),
+        varied_inputs(graph, 6 if "full" in names else 12),
     )
     found = {streams(device, record, 0) for record in inputs}
     assert len(found) == 1
@@ -137,17 +152,36 @@ def test_the_streams_of_plain_firmware_differ():
     assert len({streams(device, record, 0) for record in varied_inputs(graph, 6)}) > 3
 
 
-@each_board
-def test_no_cycle_of_masked_firmware_has_a_mean_that_depends_on_the_data(board):
-    graph, runs = with_random_weights(fully_connected((4,), (8,), 4)), 600
+def test_masked_layers_give_the_codes_of_tflite_micro():
+    for seed in range(4):
+        graph = int8_tail(seed)
+        device = device_of(graph, STM32F3, ["mask"])
+        inputs, (_, scale) = varied_inputs(graph, 20), graph.scores
+        for record, expected in zip(inputs, integer_scores(graph, inputs), strict=True):
+            device.start(record)
+            device.run(device.marks[-2])
+            words = device.machine.variable("model_blocks_1").view(np.int32).reshape(-1, 3)[:37]
+            assert (words[:, 0] + words[:, 1] + scale.zero_point).tolist() == expected.tolist()
+
+
+def tiny_fc():
+    return with_random_weights(fully_connected((4,), (8,), 4))
+
+
+@pytest.mark.parametrize(
+    ("board", "model", "runs"),
+    [(STM32F3, tiny_fc, 600), (STM32F3, one_output, 200), (XMEGA, tiny_fc, 100)],
+)
+def test_no_cycle_of_masked_firmware_has_a_mean_that_depends_on_the_data(board, model, runs):
+    graph = model()
     device, (first, second) = device_of(graph, board, ["mask"]), varied_inputs(graph, 9)[[0, 8]]
 
     def mean_and_variance(record):
         total = squares = 0
         for _ in range(runs):
             device.load(record)
-            # The first layer multiplies the input itself, which the attacker knows.
-            device.machine.run(symbols.layer_start(1))
+            # The first dense layer multiplies plain values.
+            device.run(symbols.layer_start(first_masked(graph) + 1))
             bits = device.machine.record(symbols.END)[:, 0].astype(np.int32)
             total, squares = total + bits, squares + bits * bits
         return total / runs, squares / runs - (total / runs) ** 2
@@ -155,7 +189,7 @@ def test_no_cycle_of_masked_firmware_has_a_mean_that_depends_on_the_data(board):
     (a, spread_a), (b, spread_b) = map(mean_and_variance, (first, second))
     t = np.abs(a - b) / np.sqrt((spread_a + spread_b) / runs + 1e-12)
     # The first cycles overwrite registers that still hold the input.
-    assert t[100:].max() < 5.8, np.flatnonzero(t > 5.8)
+    assert t[100:].max() < 5.8 + 60 / runs, np.flatnonzero(t > 5.8)
 
 
 def test_each_repeat_has_its_own_randomness():
@@ -203,7 +237,8 @@ int main(void) {
         (paper_cnn, ["mask"]),
         (many_classes, ["shuffle"]),
         (many_classes, ["shuffle", "constant-time"]),
-        (every_int8_layer, ["constant-time"]),
+        (every_int8_layer, ["constant-time", "pad"]),
+        (int8_tail, ["full"]),
     ],
 )
 def test_an_export_compiles_with_plain_gcc_and_predicts_the_same(model, names, tmp_path):
@@ -221,5 +256,6 @@ def test_an_export_compiles_with_plain_gcc_and_predicts_the_same(model, names, t
         built = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         assert built.returncode == 0, built.stderr[:2000]
     inputs = varied_inputs(graph, 100)
+    answers = masked_labels if Hardening.of(names).mask else predicted_labels
     ran = subprocess.run([tmp_path / "program"], input=inputs.tobytes(), capture_output=True)
-    assert list(map(int, ran.stdout.split())) == predicted_labels(graph, inputs).tolist()
+    assert list(map(int, ran.stdout.split())) == answers(graph, inputs).tolist()

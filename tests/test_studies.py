@@ -57,7 +57,7 @@ def measured(everything, file):
     return [row for row in read_csv(everything[1]["out"] / file) if row["traces"] == "emulated"]
 
 
-@pytest.mark.parametrize("name", STUDIES)
+@pytest.mark.parametrize("name", [name for name in STUDIES if name != "defences"])
 def test_each_study_writes_tables_plots_and_a_page(everything, name):
     result, options = everything
     folder = options["out"] / name

@@ -11,7 +11,7 @@ from pscmia._errors import CaptureError, EmulationError, InputError
 
 if TYPE_CHECKING:
     from pscmia.inference import Inference, infer
-    from pscmia.pipeline import AuditResult, Settings, analyze, audit, capture, prepare
+    from pscmia.pipeline import AuditResult, Settings, analyze, audit, capture, export, prepare
     from pscmia.readers import TraceInfo, trace_info
     from pscmia.sources import SerialLink, Shot, TraceSource
     from pscmia.studies import StudyResult, study
@@ -31,6 +31,7 @@ __all__ = [
     "analyze",
     "audit",
     "capture",
+    "export",
     "infer",
     "prepare",
     "study",

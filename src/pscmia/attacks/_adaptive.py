@@ -1,5 +1,6 @@
 """`calibrated`, by an attacker who knows of the countermeasures."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import final
 
@@ -8,11 +9,14 @@ from sklearn.utils.extmath import randomized_svd
 from threadpoolctl import threadpool_limits
 
 from pscmia._arrays import Array
+from pscmia._parallel import parallel_map
+from pscmia._seeds import generator
 from pscmia.attacks._attack import Candidates, Evidence, Extracted, Means
 from pscmia.attacks._calibrated import Calibration
 from pscmia.attacks._difficulty import centred, difficulty
+from pscmia.attacks._localise import LONGEST_WINDOW
 from pscmia.attacks._products import Terms, regressed
-from pscmia.attacks._recovery import read_logits
+from pscmia.attacks._recovery import MOST_TURNS, read_logits
 from pscmia.attacks._survey import Kept, find_window, keep, order_free_facts, surprises
 from pscmia.attacks._turns import LoopTurns, find_loops, no_turns
 from pscmia.traces import Traces
@@ -32,7 +36,11 @@ def adapt(profiling: Candidates, target: Candidates, means: Means) -> Extracted:
         kept = keep(whole, window, profiling.models), keep(target.whole, window, target.models)
         terms, hints = _hints(profiling, target, kept, usual)
         windows = [Traces.from_array(each.window) for each in kept]
-        loops = find_loops(windows[0], profiling.logits, any_order=True) if is_found else None
+        kind = {"any_order": True, "by_cycle": whole.window < LONGEST_WINDOW}
+        loops = find_loops(windows[0], profiling.logits, **kind) if is_found else None
+        if loops:
+            for more in _unshuffled(loops, windows, profiling, means.seed):
+                hints = [np.concatenate(pair, axis=-1) for pair in zip(hints, more, strict=True)]
     known, asked = replace(profiling, traces=windows[0]), replace(target, traces=windows[1])
     read = read_logits(known, asked, means, loops or no_turns(usual.shape[1]), hints)
     basis = randomized_svd(kept[0].summaries, _SUMMARY_COMPONENTS, random_state=0)[2].T
@@ -79,6 +87,33 @@ def _hints(
         )
         for e in regressed(known, truth.astype(np.float32), asked)
     ]
+
+
+def _unshuffled(
+    loops: LoopTurns, windows: list[Traces], profiling: Candidates, seed: int
+) -> Iterator[list[Array]]:
+    """Yield for each loop what its turns say of each class, in whatever order they came."""
+    from pscmia.attacks._network import fit_sorter
+
+    assert profiling.logits is not None
+    assert profiling.integers is not None
+    logits, words = profiling.logits, profiling.integers.astype(np.int32)[..., None]
+    bits = np.unpackbits(words.view(np.uint8), axis=-1).sum(axis=-1)
+    truth = np.stack([each / (each.std() or 1) for each in (logits, bits - bits.mean())], axis=-1)
+    chosen = (
+        generator(seed, "sorter's records").permutation(len(logits)) < MOST_TURNS / logits.shape[1]
+    )
+    cut = windows[0].take(chosen).map(lambda block, _: loops.by_loop(block), "Cutting turns")
+    known = truth[chosen].astype(np.float32)
+    examples = map(np.concatenate, zip(*cut, strict=True))
+    sorters = list(parallel_map(lambda turns: fit_sorter(turns, known, seed), examples))
+
+    def sort(block: Array, _: slice) -> list[Array]:
+        return [each(turns) for each, turns in zip(sorters, loops.by_loop(block), strict=True)]
+
+    found = [list(each.map(sort, "Undoing any shuffle")) for each in windows]
+    for loop in range(len(sorters)):
+        yield [np.concatenate([block[loop] for block in blocks]) for blocks in found]
 
 
 def _for_each_class(values: Array, usual: Array) -> Array:

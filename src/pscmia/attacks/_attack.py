@@ -44,7 +44,8 @@ class Candidates:
     number the int8 `inputs`, or the people that they come from. An attack is given only the
     evidence that it declares: aligned `traces`, `logits` (n, classes), or `query(model, inputs)`,
     which gives that model's predicted labels. The attacker's own shadows show their logits to any
-    attack. `features` are what the attack's `extract` made of these records.
+    attack, and to one that surveys also the `integers` that stand for them on the chip. `features`
+    are what the attack's `extract` made of these records.
     """
 
     labels: Array
@@ -56,6 +57,7 @@ class Candidates:
     groups: Array = field(default_factory=lambda: np.empty(0))
     features: Array | None = None
     whole: Whole | None = None
+    integers: Array | None = None
 
     def predicted_labels(self, rows: Array, queries: Array) -> Array:
         """Return the labels (rows, k) that each row's model gives its `queries` (rows, k, ...)."""

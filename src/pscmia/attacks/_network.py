@@ -1,7 +1,6 @@
-"""The two small networks of `calibrated`. Importing this loads JAX.
+"""The small networks of `calibrated` and `adaptive`. Importing this loads JAX.
 
-Both treat every class alike, so each trace gives as many examples as there are classes, and
-neither depends on their number.
+They treat every class alike, so each trace gives as many examples as there are classes.
 """
 
 import math
@@ -23,18 +22,15 @@ _Loss: TypeAlias = Callable[..., jax.Array]
 _READER_WIDTH, _CODE_WIDTH, _JUDGE_WIDTH = 64, 32, 24
 _READER_STEPS, _READER_TURNS, _READER_EPOCHS = 2500, 320, 30
 _JUDGE_STEPS, _JUDGE_RECORDS, _JUDGE_EPOCHS = 1000, 64, 12
+_SORTER_WIDTH, _SORTER_STEPS = 96, 4000
 _BLOCK = 256
-# Each loop may have an order of its own.
-_HEADS = 2
 
 
-def fit_reader(
-    turns: Array, prior: Array, truth: Array, seed: int, *, any_order: bool = False
-) -> Callable[..., Array]:
+def fit_reader(turns: Array, prior: Array, truth: Array, seed: int) -> Callable[..., Array]:
     """Learn `truth` (n, classes, 2), each class's logit and margin, from `turns` and `prior`.
 
     The result gives (n, classes, 5): the two, the logarithms of their errors, and the chance that
-    the class is the predicted one. With `any_order`, it also learns whose turn each is.
+    the class is the predicted one.
     """
     wide, code, given = _READER_WIDTH, _CODE_WIDTH, prior.shape[-1]
     shapes = {
@@ -46,16 +42,38 @@ def fit_reader(
         "others": (2 * wide, wide),
         "out": (wide, 5),
     }
-    if any_order:
-        shapes |= {
-            "whose": (wide, _HEADS * turns.shape[1]),
-            "said": (wide + 2 * code, _HEADS * code),
-        }
-        shapes["heard"] = (_HEADS * code, wide)
     batch = min(max(_READER_TURNS // turns.shape[1], 8), 32)
     schedule = _READER_STEPS, batch, _READER_EPOCHS
     weights = _train(_reader_loss, shapes, (turns, prior, truth), schedule, 5e-3, seed)
     return partial(_in_blocks, _read, weights)
+
+
+def fit_sorter(turns: Array, truth: Array, seed: int) -> Callable[..., Array]:
+    """Learn whose turn each of one loop's `turns` is, though no order is known: it shows its index.
+
+    `truth` (n, classes, 2) has each class's logit and its set bits. The result gives (n, classes,
+    5): what each class's turn says, and how surely it was found.
+    """
+    wide, code = _SORTER_WIDTH, _CODE_WIDTH
+    shapes = {
+        "turn": (turns.shape[-1], wide),
+        "code": (wide, code),
+        "near": (wide + 3 * code, wide),
+        "whose": (wide, truth.shape[1]),
+        "out": (wide, 6),
+    }
+    schedule = _SORTER_STEPS, min(max(_READER_TURNS // turns.shape[1], 8), 32), _READER_EPOCHS
+    # From a random start it would learn neither whose turn it is nor what the turn says, as each
+    # needs the other. But a sum holds in any order, and gives a line from a turn to its set bits.
+    sums, total = (
+        each.sum(axis=1) - each.sum(axis=1).mean(axis=0) for each in (turns, truth[..., 1])
+    )
+    line = np.linalg.lstsq(sums.astype(np.float64), total, rcond=1e-4)[0]
+    guess = turns @ line + (truth[..., 1].mean() - (turns @ line).mean())
+    variance = (total - sums @ line).var() / turns.shape[1] + 1e-3
+    lines = np.stack([guess, np.full_like(guess, 0.5 / variance)], axis=-1, dtype=np.float32)
+    weights = _train(_sorter_loss, shapes, (turns, truth, lines), schedule, 1e-2, seed)
+    return partial(_in_blocks, _sort, weights)
 
 
 def fit_judge(classes: Array, focus: Array, member: Array, seed: int) -> Callable[..., Array]:
@@ -83,21 +101,56 @@ def _pooled(values: jax.Array) -> jax.Array:
     return jnp.concatenate([values.mean(axis=1), values.max(axis=1)], axis=-1)
 
 
-def _reader(weights: _Weights, turns: jax.Array, prior: jax.Array) -> jax.Array:
-    dense, relu, classes = partial(_dense, weights), jax.nn.relu, turns.shape[1]
+def _in_context(code: jax.Array) -> list[jax.Array]:
+    """A logit is the largest if it was the largest so far, and no later one was."""
+    turns = code.shape[1]
+    later = jnp.triu(jnp.ones((turns, turns)), 1) @ code / math.sqrt(turns)
+    return [code, later, jnp.pad(code[:, 1:], ((0, 0), (0, 1), (0, 0)))]
+
+
+def _sorter(weights: _Weights, turns: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Return log P(class | turn), and what each turn says.
+
+    That is its logit and the logit's set bits, the logarithms of their errors, and the log-odds
+    that it is positive and that it is the largest.
+    """
+    dense, relu = partial(_dense, weights), jax.nn.relu
     seen = relu(dense("turn", turns))
     code = relu(dense("code", seen))
-    # A logit is the largest if it was the largest so far, and no later one was.
-    later = jnp.triu(jnp.ones((classes, classes)), 1) @ code / math.sqrt(classes)
-    following = jnp.pad(code[:, 1:], ((0, 0), (0, 1), (0, 0)))
-    near = dense("near", jnp.concatenate([code, later, following, prior], axis=-1))
-    if "whose" in weights:
-        by_head = (*turns.shape[:2], _HEADS, -1)
-        said = relu(dense("said", jnp.concatenate([seen, later, following], axis=-1)))
-        # A turn has one class, and a class has one turn.
-        whose = jax.nn.softmax(jax.nn.log_softmax(dense("whose", seen).reshape(by_head)), axis=1)
-        heard = jnp.einsum("nthc,nthk->nchk", whose, said.reshape(by_head))
-        near += dense("heard", heard.reshape(*turns.shape[:2], -1))
+    hidden = relu(dense("near", jnp.concatenate([seen, *_in_context(code)], axis=-1)))
+    whose = dense("whose", hidden)
+    # A turn has one class, and a class has one turn.
+    for axis in (2, 1, 2, 1, 2):
+        whose = jax.nn.log_softmax(whose, axis=axis)
+    out = dense("out", hidden)
+    return whose, out.at[..., 2:4].set(3 * jnp.tanh(out[..., 2:4] / 3))
+
+
+def _sorter_loss(
+    weights: _Weights, turns: jax.Array, truth: jax.Array, lines: jax.Array
+) -> jax.Array:
+    """No turn is labelled. It is some class's, whose `truth` it must then explain."""
+    whose, out = _sorter(weights, turns)
+    said, own, logits = out[:, :, None], truth[:, None], truth[..., 0]
+    misfit = (((own - said[..., :2]) * jnp.exp(-said[..., 2:4])) ** 2 / 2 + said[..., 2:4]).sum(-1)
+    guess, sureness = lines[..., :1], lines[..., 1:]
+    for at, fact in ((4, logits > 0), (5, logits == logits.max(axis=1, keepdims=True))):
+        misfit += jax.nn.softplus(jnp.where(fact[:, None], -said[..., at], said[..., at]))
+    return -jax.nn.logsumexp(whose - misfit - (guess - own[..., 1]) ** 2 * sureness, axis=2).mean()
+
+
+@jax.jit
+def _sort(weights: _Weights, turns: jax.Array) -> jax.Array:
+    whose, out = _sorter(weights, turns)
+    said = jnp.concatenate([out[..., :2], jax.nn.sigmoid(out[..., 4:])], axis=-1)
+    shares = jax.nn.softmax(whose, axis=1)
+    return jnp.concatenate([shares.mT @ said, shares.max(axis=1)[..., None]], axis=-1)
+
+
+def _reader(weights: _Weights, turns: jax.Array, prior: jax.Array) -> jax.Array:
+    dense, relu = partial(_dense, weights), jax.nn.relu
+    code = relu(dense("code", relu(dense("turn", turns))))
+    near = dense("near", jnp.concatenate([*_in_context(code), prior], axis=-1))
     hidden = relu(near + dense("all", _pooled(jnp.concatenate([code, prior], axis=-1)))[:, None])
     hidden += relu(dense("own", hidden) + dense("others", _pooled(hidden))[:, None])
     out = dense("out", hidden)

@@ -12,7 +12,7 @@ from pscmia.attacks._difficulty import centred, difficulty, margins
 from pscmia.attacks._turns import Turns, WholeTrace, find_loops
 
 # The network learns from at most so many turns, which bounds its memory.
-_MOST_TURNS = 160_000
+MOST_TURNS = 160_000
 
 
 def exact(logits: Array) -> Array:
@@ -48,7 +48,7 @@ def read_logits(
 ) -> tuple[Array, Array]:
     """Fit the reader on `turns`, and return what it makes of both sets of records.
 
-    `hints` are more features (n, classes, k) of each set. With them, turns may be in any order.
+    `hints` are more features (n, classes, k) of each set.
     """
     from pscmia.attacks._network import fit_reader
 
@@ -78,11 +78,11 @@ def read_logits(
         return np.asarray(np.concatenate(list(blocks)) * np.array([size, size, 1, 1, 1], "f4"))
 
     with threadpool_limits(1):
-        chosen = generator(seed, "reader's records").permutation(len(truth)) < _MOST_TURNS / classes
+        chosen = generator(seed, "reader's records").permutation(len(truth)) < MOST_TURNS / classes
         blocks = profiling.traces.take(chosen).map(
             lambda block, rows: features(block, generator(seed, "boards", rows.start)),
             "Cutting turns",
         )
         given = np.concatenate(list(blocks)), priors[0][chosen], truth[chosen] / size
-        read = fit_reader(*given, seed, any_order=bool(hints))
+        read = fit_reader(*given, seed)
         return read_all(profiling, priors[0]), read_all(target, priors[1])

@@ -13,7 +13,7 @@ from pscmia.traces import PrincipalComponents, Traces
 _EXAMPLES = 250
 _MOST_DIRECTIONS = 128
 # The anchors' lengths suit about 4 samples a clock. A scope may take more or fewer.
-_RATES = (1, 1 / 4, 4)
+_RATES, _RATES_BY_CYCLE = (1, 1 / 4, 4), (4, 1)
 # The worth of two loops that were found cleanly. No other rate need then be tried.
 _CLEAR = 1.5
 # A board of the same make may differ by so much in gain, and twice that in its pulses' tails.
@@ -27,18 +27,22 @@ class Turns(Protocol):
     def __call__(self, block: Array, rng: np.random.Generator | None = None) -> Array: ...
 
 
-def find_loops(traces: Traces, logits: Array, *, any_order: bool = False) -> "LoopTurns | None":
-    """Return the loops over the classes, if the traces show any."""
+def find_loops(
+    traces: Traces, logits: Array, *, any_order: bool = False, by_cycle: bool = False
+) -> "LoopTurns | None":
+    """Return any loops over the classes. Traces that are `by_cycle` have one sample a cycle."""
     first = traces.take(np.arange(len(traces)) < _EXAMPLES)
     examples = np.concatenate([block.read() for block in first.blocks])
     found, worth = {}, {}
-    for rate in _RATES:
+    for rate in _RATES_BY_CYCLE if by_cycle else _RATES:
         found[rate] = find_anchors(_resampled(examples, rate), logits[:_EXAMPLES], any_order)
         worth[rate] = sum(anchor.worth for anchor in found[rate])
         if worth[rate] > _CLEAR:
             break
     rate = max(worth, key=worth.__getitem__)
-    return LoopTurns(found[rate], rate, _resampled(examples, rate)) if found[rate] else None
+    if not found[rate]:
+        return None
+    return LoopTurns(found[rate], rate, _resampled(examples, rate), by_cycle and rate == 1)
 
 
 def no_turns(classes: int) -> Turns:
@@ -65,11 +69,14 @@ class _Scale(NamedTuple):
     basis: Array
 
     @classmethod
-    def whitening(cls, values: Array) -> Self:
-        """A cycle has one height, so a third of the directions hold all but noise."""
+    def whitening(cls, values: Array, keep_all: bool) -> Self:
+        """A cycle has one height, so a third of the directions hold all but noise.
+
+        Where a sample is a whole cycle, `keep_all`.
+        """
         rows = values.reshape(-1, values.shape[-1])
         variances, vectors = np.linalg.eigh(np.cov(rows.T))
-        kept = min(rows.shape[1] // 3, _MOST_DIRECTIONS)
+        kept = min(rows.shape[1] // (1 if keep_all else 3), _MOST_DIRECTIONS)
         floor = max(variances[-kept], 1e-6 * variances[-1])
         basis = vectors[:, -kept:] / np.sqrt(np.abs(variances[-kept:]) + floor)
         return cls(rows.mean(axis=0), basis.astype(np.float32))
@@ -83,11 +90,11 @@ class _Scale(NamedTuple):
 class LoopTurns:
     """The samples around each class's turn of each loop, and the times between the turns."""
 
-    def __init__(self, anchors: list[Anchor], rate: float, examples: Array) -> None:
+    def __init__(self, anchors: list[Anchor], rate: float, examples: Array, keep_all: bool) -> None:
         self.anchors, self._rate = anchors, rate
         places = [anchor.places(examples) for anchor in anchors]
         self._reaches = [int(np.quantile(np.diff(each), 0.9)) for each in places]
-        self._scales = [_Scale.whitening(each) for each in self._around(examples, places)]
+        self._scales = [_Scale.whitening(each, keep_all) for each in self._around(examples, places)]
         times = _times(places)
         self._time_mean, self._time_spread = times.mean(axis=(0, 1)), times.std(axis=(0, 1)) + 1
 
@@ -104,6 +111,12 @@ class LoopTurns:
             parts.append(scale.apply(around))
         times = np.clip((_times(places) - self._time_mean) / self._time_spread, -5, 5)
         return np.concatenate([*parts, times], axis=-1, dtype=np.float32)
+
+    def by_loop(self, block: Array) -> list[Array]:
+        """Return each loop's own part of the features, and the times."""
+        ends = np.cumsum([scale.basis.shape[1] for scale in self._scales])
+        *parts, times = np.split(self(block), ends, axis=-1)
+        return [np.concatenate([part, times], axis=-1) for part in parts]
 
     def _around(self, block: Array, places: list[Array]) -> list[Array]:
         return [snippets(block, p, r, r) for p, r in zip(places, self._reaches, strict=True)]

@@ -11,6 +11,8 @@ from rich.console import Console
 
 import pscmia
 
+_GATE_FAILED = 3
+
 app = typer.Typer(pretty_exceptions_enable=False, add_completion=False)
 _traces = typer.Typer(help="Look at trace files.")
 app.add_typer(_traces, name="traces")
@@ -22,11 +24,22 @@ _Attacks = Annotated[
     list[str] | None,
     typer.Option(
         metavar="NAME",
-        help="Run just this attack: calibrated, calibrated_no_label, pscmia, calibrated_logits, "
-        "lira, rmia, shadow, loss, confidence, entropy, correctness or label_only. Repeatable.",
+        help="Run just this attack: adaptive, calibrated, calibrated_no_label, pscmia, "
+        "calibrated_logits, lira, rmia, shadow, loss, confidence, entropy, correctness or "
+        "label_only. Repeatable.",
     ),
 ]
-
+_Hardenings = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="NAME",
+        help="Harden the firmware: constant-time, shuffle, delay, mask or full. Repeatable.",
+    ),
+]
+_MaxAuc = Annotated[
+    float | None,
+    typer.Option(metavar="X", help="Exit with 3 unless every power attack's AUC is surely below."),
+]
 _Thumbnails = Annotated[
     bool | None,
     typer.Option(
@@ -63,6 +76,12 @@ def _root(
         raise typer.Exit
     if context.invoked_subcommand is None:
         typer.echo(context.get_help())
+
+
+def _show(result: "pscmia.AuditResult") -> None:
+    Console().print(result, crop=False)
+    if result.gate and not result.gate.passed:
+        raise typer.Exit(_GATE_FAILED)
 
 
 def _takes_settings(action: Callable[..., None]) -> None:
@@ -116,9 +135,13 @@ def _takes_settings(action: Callable[..., None]) -> None:
             int | None, _option("N", "Members of each model.", "2000, or the most possible")
         ] = None,
         shadows: Annotated[int | None, _option("K", "Shadow models.", "4")] = None,
-        repeats: Annotated[int | None, _option("R", "Captures averaged a trace.", "5")] = None,
+        repeats: Annotated[
+            int | None, _option("R", "Captures averaged a trace.", "5; 1 with random hardening")
+        ] = None,
         seed: Annotated[int | None, _option("S", "Fixes all that is random.", "0")] = None,
         attack: _Attacks = None,
+        harden: _Hardenings = None,
+        max_auc: _MaxAuc = None,
         classifier: _Classifier = None,
         thumbnails: _Thumbnails = None,
         out: Annotated[Path | None, _option("RUN", "The run folder.", "pscmia-run")] = None,
@@ -141,6 +164,8 @@ def _takes_settings(action: Callable[..., None]) -> None:
             repeats=repeats,
             seed=seed,
             attack=attack or None,
+            harden=harden or None,
+            max_auc=max_auc,
             classifier=classifier,
             thumbnails=thumbnails,
             out=out,
@@ -150,7 +175,7 @@ def _takes_settings(action: Callable[..., None]) -> None:
 @_takes_settings
 def audit(config: Path | None, **flags: object) -> None:
     """Prepare, capture on the emulated bench, and analyse."""
-    Console().print(pscmia.audit(config, **flags), crop=False)
+    _show(pscmia.audit(config, **flags))
 
 
 @_takes_settings
@@ -199,6 +224,7 @@ def analyze(
     attack: _Attacks = None,
     classifier: _Classifier = None,
     thumbnails: _Thumbnails = None,
+    max_auc: _MaxAuc = None,
     seed: Annotated[int | None, _option("S", "Fixes all that is random.", "RUN's, or 0")] = None,
     out: Annotated[Path | None, _option("DIR", "Without RUN: the folder.", "pscmia-run")] = None,
 ) -> None:
@@ -213,8 +239,20 @@ def analyze(
         classifier=classifier,
         seed=seed,
         thumbnails=thumbnails,
+        max_auc=max_auc,
     )
-    Console().print(result, crop=False)
+    _show(result)
+
+
+@app.command()
+def export(
+    source: Annotated[Path, typer.Argument(metavar="RUN|MODEL", help="A run, or a model's file.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the two files.")],
+    harden: _Hardenings = None,
+) -> None:
+    """Write a model and its kernels as C, hardened as it was audited."""
+    header, code = pscmia.export(source, out=out, harden=harden or None)
+    typer.echo(f"Wrote {header} and {code}.")
 
 
 @app.command()
@@ -272,7 +310,7 @@ def study(
         typer.Argument(
             metavar="NAME",
             help="main, probes, regions, train-size, correct-only, transfer, no-argmax, "
-            "noise, strength, budget, or all.",
+            "noise, strength, budget, all of those, or defences.",
         ),
     ],
     config: Annotated[
@@ -286,6 +324,9 @@ def study(
     train_size: Annotated[list[int] | None, _axis("N", "Members of each model.")] = None,
     seed: Annotated[list[int] | None, _option("S", "A seed. Repeatable.", "0")] = None,
     attack: _Attacks = None,
+    defence: Annotated[
+        list[str] | None, _option("NAME", "For defences: just this row. Repeatable.", "all")
+    ] = None,
     out: Annotated[Path | None, _option("DIR", "The folder.", "pscmia-study")] = None,
 ) -> None:
     """Reproduce the paper's tables and figures, and measure our own attack, on emulated traces."""
@@ -297,6 +338,7 @@ def study(
         board=board or (),
         train_size=train_size or (),
         seed=seed or (),
+        defence=defence or (),
         attack=attack or None,
         out=out,
     )

@@ -7,12 +7,13 @@ from pscmia.evaluation._input_only import input_only
 from pscmia.evaluation._metrics import Metrics, Sample
 from pscmia.evaluation._order import order_p_value
 from pscmia.evaluation._share import Interval, share, share_interval
-from pscmia.evaluation._verdict import Finding, Verdict, failed, judge
+from pscmia.evaluation._verdict import Finding, Gate, Verdict, failed, gate, judge
 
 __all__ = [
     "FOLDS",
     "Epsilon",
     "Finding",
+    "Gate",
     "Interval",
     "Metrics",
     "Sample",
@@ -21,6 +22,7 @@ __all__ = [
     "epsilon_bound",
     "failed",
     "folds",
+    "gate",
     "input_only",
     "judge",
     "order_p_value",

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 from enum import StrEnum
-from typing import NamedTuple
+from typing import NamedTuple, final
 
 from pscmia.evaluation._metrics import Metrics
 
@@ -32,6 +33,16 @@ class Finding(NamedTuple):
     verdict: Verdict
     reason: str
     attack: str | None = None
+
+
+@final
+@dataclass(frozen=True)
+class Gate:
+    """Whether an audit stays within the user's `max_auc`."""
+
+    max_auc: float
+    passed: bool
+    reason: str
 
 
 def failed(control: Metrics) -> bool:
@@ -89,3 +100,12 @@ def judge(
         "that ran; a stronger attack or a better probe may still succeed."
     )
     return Finding(Verdict.NOT_DETECTED, reason, name)
+
+
+def gate(max_auc: float, power_attacks: Mapping[str, Metrics], finding: Finding) -> Gate:
+    """Pass unless the verdict is inconclusive, or a power attack's interval passes the limit."""
+    if finding.verdict is Verdict.INCONCLUSIVE:
+        return Gate(max_auc, False, "the audit is inconclusive")
+    name = max(power_attacks, key=lambda name: power_attacks[name].auc_ci[1])
+    highest = power_attacks[name].auc_ci[1]
+    return Gate(max_auc, highest <= max_auc, f"the AUC of {name} may be as high as {highest:.4f}")

@@ -43,7 +43,7 @@ def build_firmware(graph: Graph, chip: Chip, hardening: Hardening = PLAIN) -> Fi
     All graphs of one shape share one compilation and differ in their weight bytes alone. So the
     emulator translates the code once, and private weights never pass through a compiler's files.
     """
-    graph = buildable(graph, hardening)
+    graph = with_levels(graph) if hardening.mask else graph
     flash = sum(map(weight_bytes, stored_layers(graph).values()))
     ram = sum(each.size for each in set(buffers(graph, masked=hardening.mask).values()))
     ram += STACK_BYTES
@@ -65,20 +65,12 @@ def build_firmware(graph: Graph, chip: Chip, hardening: Hardening = PLAIN) -> Fi
     return Firmware(blank[:start] + packed + blank[end:], flash, ram)
 
 
-def buildable(graph: Graph, hardening: Hardening) -> Graph:
-    """Return the graph as the kernels take it."""
-    if hardening.mask and graph.input_scale is not None:
-        raise InputError(
-            "mask and full are built for --arch and BitNetMCU models; a TFLite model or layers of "
-            "your own can have constant-time, shuffle and delay, or a defence in training"
-        )
-    return with_levels(graph) if hardening.mask else graph
-
-
 def kernel_files(graph: Graph, hardening: Hardening) -> tuple[str, ...]:
     """Return the stems of the files in `c/` that the graph needs. Each needs the earlier."""
-    last = ["masked"] if hardening.mask else [] if graph.input_scale is None else ["int8"]
-    return ("hardening", "kernels", *last)
+    is_int8, is_masked = graph.input_scale is not None, hardening.mask
+    needed = {"int8": is_int8, "shares": is_masked, "masked": is_masked}
+    needed["masked_int8"] = is_int8 and is_masked
+    return ("hardening", "kernels", *(name for name in needed if needed[name]))
 
 
 def _generated(graph: Graph, hardening: Hardening) -> dict[str, bytes]:

@@ -10,6 +10,7 @@ from pscmia.firmware._storage import (
     PLANE,
     Buffer,
     buffers,
+    first_masked,
     label_bits,
     stored_layers,
     weights_name,
@@ -51,41 +52,54 @@ def model_code(graph: Graph, hardening: Hardening) -> str:
         channels = graph.shapes()[chain[-1].name][0]
         steps[: len(chain)] = [
             f"begin_turns({channels});",
+            "#pragma nounroll /* A mark can stand in one place only. */",
             f"for (unsigned turn = 0; turn < {channels}; turn++) {{",
             "    const unsigned channel = take_turn(turn);",
             *(f"    {step}" for step in steps[: len(chain)]),
             "}",
         ]
-    label = f"unmasked_label({symbols.LABEL_SHARES}, {label_bits(graph)})"
+    if hardening.pad:
+        steps += ["model_kept = label;", "label = 0;", "pad();"]
+    late = "model_kept"
+    if hardening.mask:
+        late = f"unmasked_label({symbols.LABEL_SHARES}, {label_bits(graph)})"
+    is_late = hardening.mask or hardening.pad
     lines = [
         *(f"extern const FLASH int8_t {name}[];" for name in stored_layers(graph)),
         *(
             f"KERNEL {kind} {name}[{length}];"
             for name, kind, length in dict.fromkeys(places.values())
         ),
+        *(["static volatile unsigned model_kept;"] if hardening.pad else []),
         "KERNEL unsigned model_infer(void) {",
         "    unsigned label = 0;",
         *(f"    {step}" for step in steps),
-        *(["    pad();"] if hardening.pad else []),
         "    return label;",
         "}",
-        *([f"KERNEL unsigned model_label(void) {{ return {label}; }}"] if hardening.mask else []),
+        *([f"KERNEL unsigned model_label(void) {{ return {late}; }}"] if is_late else []),
     ]
     return "\n".join(lines) + "\n"
 
 
 def _masked_call(graph: Graph, arrays: dict[str, Buffer], index: int, layer: Layer) -> str:
-    if layer in graph.chain:
+    if index < first_masked(graph):
         return _call(graph, arrays, index, layer)
-    source, result = arrays[layer.sources[0]].name, arrays[layer.name].name
+    (source, kind, _), result = arrays[layer.sources[0]], arrays[layer.name].name
     inputs, outputs = (math.prod(graph.shapes()[name]) for name in (layer.sources[0], layer.name))
+    given = f"{source}, 0" if kind == "int8_t" else f"0, {source}"
+    given += f", {weights_name(index)}"
     match layer:
         case Dense():
-            kernel = "masked_first_dense" if source == symbols.INPUT else "masked_dense"
-            sizes = f"{weights_name(index)}, {inputs}, {outputs}"
-            return f"{kernel}({source}, {sizes}, {result}, {layer.bits})"
+            return f"masked_dense({given}, {inputs}, {outputs}, {result}, {layer.bits})"
+        case FullyConnected():
+            return f"masked_fully_connected({given}, {result})"
+        case Int8Layer() if outputs == 1:
+            return f"masked_logistic({result}, {weights_name(index)})"
+        case Int8Layer():
+            # It keeps the order of its inputs, so the argmax can do without it.
+            return '__asm__ volatile("nop")'
         case Argmax():
-            return f"masked_argmax({source}, {inputs}, {result}, {label_bits(graph)})"
+            return f"masked_argmax({source}, {graph.classes}, {result}, {label_bits(graph)})"
     start = f"mask_values((int32_t *){source}, {inputs}, {result}); " if source != result else ""
     return f"{start}masked_rescale({result}, {inputs})"
 

@@ -6,20 +6,20 @@ import textwrap
 
 import numpy as np
 
-from pscmia.firmware._build import buildable, kernel_files
+from pscmia.firmware._build import kernel_files
 from pscmia.firmware._calls import config, model_code
 from pscmia.firmware._compile import SOURCES
 from pscmia.firmware._hardening import Hardening
-from pscmia.firmware._storage import label_bits, packed_weights, stored_layers
+from pscmia.firmware._storage import label_bits, packed_weights, stored_layers, with_levels
 from pscmia.models import Graph
 
 _OWN_LINES = re.compile(r'^(#include "|#pragma once).*\n', re.MULTILINE)
-_BENCH = re.compile(r"(MARK\(\w+\)|board_raise_trigger\(\)); |extern const FLASH .*\n")
+_BENCH = re.compile(r"(MARK\(\w+\)|board_raise_trigger\(\)); |(extern const| *#pragma) .*\n")
 
 
 def exported_files(graph: Graph, hardening: Hardening) -> dict[str, bytes]:
     """Return a header and one source file, whose only public names are the header's."""
-    graph, names = buildable(graph, hardening), kernel_files(graph, hardening)
+    graph, names = with_levels(graph) if hardening.mask else graph, kernel_files(graph, hardening)
     numbers: dict[str, object] = {
         "INPUTS": math.prod(graph.input_shape),
         "CLASSES": graph.classes,

@@ -6,10 +6,11 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from pscmia._errors import InputError
 from pscmia.firmware import symbols
 from pscmia.firmware._int8 import kernel_and_constants, packed_rows
-from pscmia.models import INPUT, Argmax, Convolution, Dense, Graph, Rescale
-from pscmia.models.int8 import Int8Layer, Weighted, odd_levels
+from pscmia.models import INPUT, Argmax, Convolution, Dense, Graph, Layer, Rescale
+from pscmia.models.int8 import FullyConnected, Int8Layer, Logistic, Weighted, odd_levels
 
 PLANE = "model_plane"
 LANES = 32
@@ -83,7 +84,8 @@ def buffers(graph: Graph, *, masked: bool) -> dict[str, Buffer]:
     lengths = {name: math.prod(shape) for name, shape in graph.shapes().items()}
     found = {INPUT: Buffer(symbols.INPUT, "int8_t", lengths[INPUT])}
     if graph.input_scale is not None:
-        return found | _shared_buffers(graph, lengths)
+        found |= _shared_buffers(graph, lengths)
+        return found | (_masked_buffers(graph, lengths) if masked else {})
     for index, layer in enumerate(graph.layers):
         name = symbols.LOGITS if layer.name == graph.logits else f"model_values_{index}"
         length = lengths[graph.logits if isinstance(layer, Argmax) else layer.name]
@@ -98,8 +100,8 @@ def _masked_buffers(graph: Graph, lengths: dict[str, int]) -> dict[str, Buffer]:
     """Two arrays take turns, and the last convolution leaves its plain values in the second."""
     features = [each.name for each in graph.chain[-1:]]
     side, users = 1, (list[str](), [*features])
-    for layer in graph.layers[len(graph.chain) : -1]:
-        side ^= isinstance(layer, Dense) or layer.sources[0] in features
+    for layer in graph.layers[first_masked(graph) : -1]:
+        side ^= isinstance(layer, Dense | FullyConnected) or layer.sources[0] in features
         users[side].append(layer.name)
     blocks = {name: math.ceil(length / LANES) for name, length in lengths.items()}
     blocks |= {name: math.ceil(blocks[name] / 3) for name in features}
@@ -109,6 +111,30 @@ def _masked_buffers(graph: Graph, lengths: dict[str, int]) -> dict[str, Buffer]:
         for side, names in enumerate(users)
         for name in names
     }
+
+
+def first_masked(graph: Graph) -> int:
+    """Return the index from which layers can run on shares: the dense ones at the end."""
+    if graph.input_scale is None:
+        return len(graph.chain)
+    layers, names = graph.layers, [layer.name for layer in graph.layers]
+    first = last = names.index(graph.scores[0])
+
+    def is_dense(layer: Layer) -> bool:
+        return isinstance(layer, FullyConnected) and layer.source_shape[0] == 1
+
+    while first and is_dense(layers[first - 1]) and layers[first].sources == (names[first - 1],):
+        first -= 1
+    is_chain = all(layers[at].sources == (names[at - 1],) for at in range(last + 1, len(layers)))
+    is_single = math.prod(graph.shapes()[names[last]]) == 1
+    if not (is_dense(layers[last]) and is_chain) or (
+        is_single and [type(e) for e in layers[last + 1 : -1]] != [Logistic]
+    ):
+        raise InputError(
+            "mask needs logits that come straight from a dense layer; use constant-time, shuffle "
+            "and delay, or a defence in training"
+        )
+    return first
 
 
 def label_bits(graph: Graph) -> int:

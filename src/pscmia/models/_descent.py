@@ -1,9 +1,11 @@
 """The training loop that both quantisation schemes share. Importing this loads JAX."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from itertools import islice
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -12,18 +14,40 @@ import optax
 from jax.experimental.buffer_callback import buffer_callback
 
 from pscmia._arrays import Array
+from pscmia.models._privacy import noise_multiplier
 from pscmia.models._recipe import Recipe
 
 Weights: TypeAlias = dict[str, jax.Array]
 # Both take a hashable description of the layers, so that all models of a shape compile once.
 Rounding: TypeAlias = Callable[[Any, Weights], Weights]
 Forward: TypeAlias = Callable[[Any, Weights, jax.Array], jax.Array]
+_Network: TypeAlias = tuple[Hashable, Rounding, Forward]
 
+_HELD_OUT = 0.15
 _ADAM = optax.scale_by_adam()
 
 
+class _Epoch(NamedTuple):
+    """A batch of `rows` for each of `steps`. In DP-SGD, a row counts only where it is `drawn`."""
+
+    rows: Array
+    steps: Array
+    drawn: Array | None = None
+
+
+class _Rates(NamedTuple):
+    """`noise` and `clip` are DP-SGD's, and `key` is the source of its noise."""
+
+    first: float
+    steps: int
+    decay: float | None
+    clip: float | None = None
+    noise: float = 0
+    key: jax.Array | None = None
+
+
 def descend(
-    network: tuple[Hashable, Rounding, Forward],
+    network: _Network,
     weights: Weights,
     inputs: Array,
     labels: Array,
@@ -31,14 +55,68 @@ def descend(
     rng: np.random.Generator,
 ) -> Weights:
     """Return the trained weights. Gradients pass straight through the network's rounding."""
-    batches = epoch_batches(len(inputs), recipe, rng)
-    steps = np.arange(batches[..., 0].size, dtype=np.int32).reshape(batches.shape[:2])
+    epochs = (
+        _best_length(network, weights, inputs, labels, recipe, rng) if recipe.patience else None
+    )
+    (trained,) = deque(islice(_run(network, weights, inputs, labels, recipe, rng), epochs), 1)
+    return trained
+
+
+def _best_length(
+    network: _Network,
+    weights: Weights,
+    inputs: Array,
+    labels: Array,
+    recipe: Recipe,
+    rng: np.random.Generator,
+) -> int:
+    """Return the epochs after which a trial does best on records that it holds out.
+
+    The model itself then trains on those too, so that every member is one.
+    """
+    held = rng.permutation(len(inputs)) < max(len(inputs) * _HELD_OUT, 1)
+    losses: list[float] = []
+    for trial in _run(network, weights, inputs[~held], labels[~held], recipe, rng):
+        losses.append(float(_held_loss(network, trial, inputs[held], labels[held])))
+        if len(losses) - 1 - np.argmin(losses) == recipe.patience:
+            break
+    return int(np.argmin(losses)) + 1
+
+
+def _run(
+    network: _Network,
+    weights: Weights,
+    inputs: Array,
+    labels: Array,
+    recipe: Recipe,
+    rng: np.random.Generator,
+) -> Iterator[Weights]:
+    """Yield the weights after each epoch. One compilation thus serves every length."""
+    count = math.ceil(len(inputs) / recipe.batch_size)
+    steps = np.arange(recipe.epochs * count, dtype=np.int32).reshape(-1, count)
+    rates = _Rates(recipe.learning_rate, steps.size, recipe.weight_decay or None)
+    if recipe.dp_epsilon:
+        noise = noise_multiplier(1 / count, steps.size, recipe.dp_epsilon, recipe.dp_delta)
+        key = jax.random.key(rng.integers(2**32), impl="rbg")
+        rates = rates._replace(clip=recipe.dp_clip, noise=noise, key=key)
+        epochs = (_poisson_epoch(len(inputs), each, rng) for each in steps)
+    else:
+        batches = epoch_batches(len(inputs), recipe, rng)
+        epochs = (_Epoch(*each) for each in zip(batches, steps, strict=True))
     start = weights, _ADAM.init(weights)
     state, data = jax.device_put((start, (inputs, labels)), next(iter(weights.values())).device)
-    # An epoch at a time, so that one compilation serves every length.
-    for epoch in zip(batches, steps, strict=True):
-        state = _epoch(network, state, data, epoch, recipe.learning_rate, steps.size)
-    return dict(state[0])
+    for epoch in epochs:
+        state = _epoch(network, state, data, epoch, rates)
+        yield state[0]
+
+
+def _poisson_epoch(records: int, steps: Array, rng: np.random.Generator) -> _Epoch:
+    """Each step takes each record by its own chance, as the accountant assumes."""
+    sizes, usual = rng.binomial(records, 1 / len(steps), len(steps)), records / len(steps)
+    # Mostly one width, since each is compiled anew.
+    width = max(min(math.ceil(usual + 5 * math.sqrt(usual)), records), sizes.max())
+    rows = np.array([rng.choice(records, width, replace=False) for _ in steps], np.int32)
+    return _Epoch(rows, steps, np.arange(width) < sizes[:, None])
 
 
 def epoch_batches(records: int, recipe: Recipe, rng: np.random.Generator) -> Array:
@@ -49,30 +127,59 @@ def epoch_batches(records: int, recipe: Recipe, rng: np.random.Generator) -> Arr
     return np.array(epochs, np.int32)
 
 
+def _loss(network: _Network, rounded: Weights, inputs: jax.Array, labels: jax.Array) -> jax.Array:
+    logits = network[2](network[0], rounded, inputs)
+    return jnp.mean(optax.softmax_cross_entropy_with_integer_labels(logits, labels))
+
+
+@partial(jax.jit, static_argnums=0)
+def _held_loss(network: _Network, weights: Weights, *data: jax.Array) -> jax.Array:
+    return _loss(network, network[1](network[0], weights), *data)
+
+
 @partial(jax.jit, static_argnums=0)
 def _epoch(
-    network: tuple[Hashable, Rounding, Forward],
+    network: _Network,
     state: tuple[Weights, optax.OptState],
     data: tuple[jax.Array, jax.Array],
-    epoch: tuple[jax.Array, jax.Array],
-    first_rate: float,
-    steps: int,
+    epoch: _Epoch,
+    rates: _Rates,
 ) -> tuple[Weights, optax.OptState]:
-    (layers, rounding, forward), (inputs, labels) = network, data
-
-    def loss(rounded: Weights, rows: jax.Array) -> jax.Array:
-        logits = forward(layers, rounded, inputs[rows])
-        return jnp.mean(optax.softmax_cross_entropy_with_integer_labels(logits, labels[rows]))
+    slope = jax.grad(partial(_loss, network))
 
     def update(
-        carry: tuple[Weights, optax.OptState], step: tuple[jax.Array, jax.Array]
+        carry: tuple[Weights, optax.OptState], step: _Epoch
     ) -> tuple[tuple[Weights, optax.OptState], None]:
-        (weights, moments), (rows, done) = carry, step
-        rate = first_rate * (0.5 * (1 + jnp.cos(jnp.pi * done / steps)))
-        changes, moments = _ADAM.update(jax.grad(loss)(rounding(layers, weights), rows), moments)
+        (weights, moments), batch = carry, [each[step.rows] for each in data]
+        rounded = network[1](network[0], weights)
+        if rates.clip is None:
+            gradient = slope(rounded, *batch)
+        else:
+            own = jax.vmap(slope, (None, 0, 0))(rounded, *(each[:, None] for each in batch))
+            gradient = _private_sum(own, step, rates)
+        changes, moments = _ADAM.update(gradient, moments)
+        if rates.decay is not None:
+            changes = {name: changes[name] + rates.decay * weights[name] for name in weights}
+        rate = rates.first * (0.5 * (1 + jnp.cos(jnp.pi * step.steps / rates.steps)))
         return ({name: weights[name] - rate * changes[name] for name in weights}, moments), None
 
     return jax.lax.scan(update, state, epoch)[0]
+
+
+def _private_sum(gradients: Weights, step: _Epoch, rates: _Rates) -> Weights:
+    """Clip each record's gradient, and add noise to their sum. Adam needs no mean of it."""
+    assert rates.key is not None
+    assert rates.clip is not None
+    norms = jnp.sqrt(
+        sum((each**2).reshape(len(each), -1).sum(axis=1) for each in gradients.values())
+    )
+    shares = jnp.where(jnp.asarray(step.drawn), rates.clip / jnp.maximum(norms, rates.clip), 0)
+    keys = jax.random.split(jax.random.fold_in(rates.key, step.steps), len(gradients))
+    return {
+        name: jnp.tensordot(shares, each, 1)
+        + rates.noise * rates.clip * jax.random.normal(key, each.shape[1:])
+        for (name, each), key in zip(gradients.items(), keys, strict=True)
+    }
 
 
 def on_host(

@@ -15,18 +15,33 @@ def predicted_labels(graph: Graph, inputs: Array) -> Array:
     return np.asarray(outputs.argmax(axis=1) if outputs.shape[1] > 1 else outputs[:, 0] > 0, int)
 
 
+def masked_labels(graph: Graph, inputs: Array) -> Array:
+    """Return the answers of masked firmware, which has no softmax.
+
+    They differ from `predicted_labels` only where two logits round to the same top probability.
+    """
+    scores = integer_scores(graph, inputs)
+    return scores.argmax(axis=1) if scores.shape[1] > 1 else predicted_labels(graph, inputs)
+
+
 def float_logits(graph: Graph, inputs: Array) -> Array:
     """Return the logits (n, classes) on the scale at which they were trained.
 
     The chip's integers lack that scale, and a softmax of them saturates. A single output is the
     second class's logit, beside a zero.
     """
-    name, scale = graph.scores
+    _, scale = graph.scores
     if scale is None:
         # JAX takes a second to load, and most stages run without it.
         from pscmia.models._train_bitnet import bitnet_logits
 
         return bitnet_logits(graph, inputs)
-    front = graph.layers[: [layer.name for layer in graph.layers].index(name) + 1]
-    codes = integer_logits(replace(graph, layers=(*front, Argmax("", (name,)))), inputs)
+    codes = integer_scores(graph, inputs)
     return np.pad(scale.values(codes), ((0, 0), (int(codes.shape[1] == 1), 0)))
+
+
+def integer_scores(graph: Graph, inputs: Array) -> Array:
+    """Return the logits as the chip holds them, before any softmax or logistic."""
+    name, _ = graph.scores
+    front = graph.layers[: [layer.name for layer in graph.layers].index(name) + 1]
+    return integer_logits(replace(graph, layers=(*front, Argmax("", (name,)))), inputs)

@@ -1,19 +1,36 @@
 """How a model is trained."""
 
-from typing import final
+from typing import Self, final
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from pscmia._errors import InputError
+from pscmia._extras import optional
 
 
 @final
 class Recipe(BaseModel):
-    """Adam on the cross-entropy, with a learning rate that falls to zero along a cosine."""
+    """Adam on the cross-entropy, with a learning rate that falls to zero along a cosine.
+
+    The last five fields are defences, which `docs/defences.md` explains.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True)
 
     epochs: int = Field(default=60, ge=1, le=10_000)
     batch_size: int = Field(default=125, ge=1)
     learning_rate: float = Field(default=1e-3, gt=0, le=1)
+    weight_decay: float = Field(default=0, ge=0, le=1000)
+    patience: int | None = Field(default=None, ge=1)
+    dp_epsilon: float | None = Field(default=None, ge=0.1, le=100)
+    dp_delta: float = Field(default=1e-5, ge=1e-9, le=0.01)
+    dp_clip: float = Field(default=1, gt=0, le=1e6)
+
+    @model_validator(mode="after")
+    def _accounted_for(self) -> Self:
+        if self.dp_epsilon and self.patience:
+            raise InputError("dp_epsilon does not cover what patience learns; use one of them")
+        return self
 
 
 # By data set and architecture: these land near the accuracies of the paper's
@@ -36,4 +53,9 @@ def recipe_for(dataset: str | None, architecture: str, given: Recipe) -> Recipe:
     """Return the data set's own recipe, if it has one, with the fields that were set in `given`."""
     usual = _INT8_RECIPE if architecture == "int8" else Recipe()
     base = _PAPER_RECIPES.get((dataset or "", architecture), usual)
-    return Recipe(**base.model_dump() | given.model_dump(exclude_unset=True))
+    recipe = Recipe(**base.model_dump() | given.model_dump(exclude_unset=True))
+    if recipe.weight_decay * recipe.learning_rate >= 1:
+        raise InputError("weight_decay x learning_rate must be under 1; lower either")
+    if recipe.dp_epsilon:
+        optional("prv_accountant", "dp")
+    return recipe

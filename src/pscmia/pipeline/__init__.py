@@ -3,6 +3,7 @@
 from pscmia.pipeline._api import analyze, audit, capture, prepare
 from pscmia.pipeline._cache import Cache, code_key, content_key
 from pscmia.pipeline._capture import capture_emulated, drop_emulated_traces
+from pscmia.pipeline._export import export
 from pscmia.pipeline._folder import RunFolder, firmware_file, open_folder
 from pscmia.pipeline._observations import Observations, Sides
 from pscmia.pipeline._plan import Plan, load_inputs
@@ -31,6 +32,7 @@ __all__ = [
     "code_key",
     "content_key",
     "drop_emulated_traces",
+    "export",
     "firmware_file",
     "load_inputs",
     "open_folder",

@@ -10,7 +10,8 @@ from pscmia._arrays import Array
 from pscmia.attacks import ATTACKS, Evidence
 from pscmia.boards import BOARDS
 from pscmia.emulator import SAMPLES_A_CYCLE
-from pscmia.evaluation import Verdict, epsilon_bound, judge
+from pscmia.evaluation import Verdict, epsilon_bound, gate, judge
+from pscmia.pipeline._advice import next_step, weaknesses
 from pscmia.pipeline._case import Case
 from pscmia.pipeline._folder import REPORT_HTML, REPORT_JSON, RESULTS, SCORES, RunFolder
 from pscmia.pipeline._observations import Observations
@@ -33,12 +34,8 @@ from pscmia.report import (
 )
 
 # The settings that mean something where pscmia trained nothing.
-_WITHOUT_MODELS = {"seed", "attack", "classifier"}
+_WITHOUT_MODELS = {"seed", "attack", "classifier", "max_auc"}
 _MOST_EXPOSED = 20
-_MISMATCH = (
-    "the shadows' accuracy is {:.1f} points from the target's, and badly matched shadows "
-    "understate a leak. Add data, set the recipe, or hand in shadows from your own pipeline."
-)
 _KERNELS = (
     "The firmware runs the model on pscmia's own kernels. Another run-time, such as TFLite Micro "
     "or CMSIS-NN, may leak differently."
@@ -56,25 +53,28 @@ def analyze_case(folder: RunFolder, settings: Settings, case: Case) -> AuditResu
     metrics = {name: trial.measure(each) for name, each in scores.items() if len(member)}
     power = {name: each for name, each in metrics.items() if ATTACKS[name].sees is Evidence.POWER}
     match, groups = prepared and prepared.shadows, trial.sample.groups
-    weakness = _MISMATCH.format(100 * match.gap) if match and not match.matched else None
+    doubts = list(weaknesses(settings, prepared, recording))
     finding = judge(
         power,
         trial.controls,
         membership_known=len(member) > 0,
         doubt=case.order_doubt(),
-        weakness=weakness,
+        weakness=next(iter(doubts), None),
     )
     leaks = finding.verdict is Verdict.LEAKS
     exposed = _exposed(trial, values[finding.attack]) if leaks and finding.attack else {}
     start = int(np.median(recording.starts[case.sides.profiling]))
+    can_mask = prepared is not None
     report = Report(
         version=version("pscmia"),
         verdict=finding.verdict,
         reason=finding.reason,
         deciding_attack=finding.attack,
+        next_step=next_step(finding.verdict, settings, can_mask, recording.source == "emulated"),
+        gate=gate(settings.max_auc, power, finding) if settings.max_auc else None,
         notes=(
             *([_KERNELS] if prepared and (match or settings.layers) else []),
-            *([weakness[0].upper() + weakness[1:]] if weakness and leaks else []),
+            *(text[0].upper() + text[1:] for text in doubts if text not in finding.reason),
             *case.notes(),
             *_balance_notes(
                 rows.label[trial.distinct], trial.sample.labels, classes, bool(prepared)

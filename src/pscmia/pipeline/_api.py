@@ -92,13 +92,16 @@ def analyze(
     classifier: str | None = None,
     seed: int | None = None,
     thumbnails: bool | None = None,
+    max_auc: float | None = None,
 ) -> AuditResult:
-    """Run the attacks, and write the report. The last four keywords override `run`'s settings.
+    """Run the attacks, and write the report. The last five keywords override `run`'s settings.
 
     `traces` is a file or a folder from elsewhere, with a trace for each row of `records`, and
     `select` its array or channel. Without `run` there are no models, and the report goes to `out`.
     """
+    overrides: dict[str, object]
     overrides = {"attack": attack, "classifier": classifier, "seed": seed, "thumbnails": thumbnails}
+    overrides["max_auc"] = max_auc
     if run is None:
         if traces is None or records is None:
             raise InputError("give a run folder, or both --traces and --records")

@@ -13,7 +13,7 @@ from pscmia._parallel import parallel_map
 from pscmia._progress import track
 from pscmia.boards import BOARDS
 from pscmia.data import TARGET
-from pscmia.models import predicted_labels
+from pscmia.models import masked_labels, predicted_labels
 from pscmia.pipeline._cache import content_key
 from pscmia.pipeline._capture import drop_emulated_traces
 from pscmia.pipeline._folder import RunFolder, firmware_file, hex_file
@@ -98,7 +98,10 @@ class _Job:
 
     def capture(self, source: TraceSource, rows: list[int]) -> None:
         """Capture and store each of `rows`."""
-        labels = predicted_labels(self._folder.graph(self._model), self._inputs[rows])
+        answers = (
+            masked_labels if self._folder.manifest.settings.hardening.mask else predicted_labels
+        )
+        labels = answers(self._folder.graph(self._model), self._inputs[rows])
         waiting: list[tuple[int, Array]] = []
         pairs = zip(rows, labels.tolist(), strict=True)
         for row, label in track(pairs, f"Capturing {self._model}", len(rows), unit="traces"):

@@ -22,7 +22,7 @@ from pscmia.attacks import (
     localise,
 )
 from pscmia.data import TARGET
-from pscmia.models import predicted_labels
+from pscmia.models import integer_scores, predicted_labels
 from pscmia.pipeline._cache import code_key, content_key
 from pscmia.pipeline._folder import RunFolder
 from pscmia.pipeline._recording import Recording
@@ -162,6 +162,13 @@ class Observations:
             str(found["remark"]),
         )
 
+    def _integers(self, rows: Rows) -> Array:
+        integers = np.empty(rows.logits.shape, np.int32)
+        for model in np.unique(rows.model):
+            own = rows.model == model
+            integers[own] = integer_scores(self._folder.graph(model), rows.inputs[own])
+        return integers
+
     def _whole(self, rows: Rows, chosen: Array) -> Whole:
         if self.recording.source == "emulated":
             return emulated_whole(self._folder, self._settings, rows)
@@ -178,5 +185,6 @@ class Observations:
             inputs=rows.inputs,
             query=self.predicted_labels if sees is Evidence.LABELS else None,
             groups=rows.group,
+            integers=self._integers(rows) if kind and kind.surveys and not target else None,
             whole=self._whole(rows, chosen) if kind and kind.surveys else None,
         )

@@ -6,7 +6,7 @@ from pscmia._errors import EmulationError, InputError
 from pscmia.boards import BOARDS
 from pscmia.data import members_text
 from pscmia.firmware import Firmware, build_firmware, intel_hex
-from pscmia.models import integer_logits, predicted_labels
+from pscmia.models import integer_logits, masked_labels
 from pscmia.pipeline._cache import Cache, npz_bytes
 from pscmia.pipeline._folder import (
     INPUTS,
@@ -124,7 +124,7 @@ def _examine_target(
     )
     inputs = plan.data.x[target.records[:_PROFILED_RECORDS]]
     logits, cycles = inference_profile(board, firmware.elf, inputs, graph.output_type)
-    expected = predicted_labels if plan.settings.hardening.mask else integer_logits
+    expected = masked_labels if plan.settings.hardening.mask else integer_logits
     if not np.array_equal(logits.ravel(), expected(graph, inputs).ravel()):
         raise EmulationError("the firmware's outputs differ from the integer reference's")
     train, test = models.target

@@ -167,7 +167,9 @@ class Settings(BaseModel):
         """Return those that apply. Paths lose their folders, which can name a person."""
         shown = self.model_dump(mode="json") | {
             "data": Source.parse(self.data).without_folders(),
-            "training": training.model_dump(),
+            "training": training.model_dump(
+                exclude=None if training.dp_epsilon else {"dp_delta", "dp_clip"}
+            ),
             "layers": [layer.model_dump(mode="json", exclude_none=True) for layer in self.layers],
             "shadow_models": [path.name for path in self.shadow_models],
         }

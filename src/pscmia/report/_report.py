@@ -4,7 +4,7 @@ from typing import Any, Literal, final
 
 from pydantic import BaseModel, ConfigDict, computed_field
 
-from pscmia.evaluation import Epsilon, Interval, Metrics, Verdict
+from pscmia.evaluation import Epsilon, Gate, Interval, Metrics, Verdict
 from pscmia.models import Recipe
 
 _WIDEST_GAP = 0.05
@@ -116,6 +116,8 @@ class Report(_Part):
     verdict: Verdict
     reason: str
     deciding_attack: str | None
+    next_step: str
+    gate: Gate | None
     notes: tuple[str, ...]
     traces: TraceFigures
     cross_validated: bool

@@ -42,7 +42,11 @@ def summary(report: Report, page: Path) -> Group:
         outcome = f"control, {'FAILED' if failed(each) else 'passed'}"
         table.add_row(name, outcome, f"{each.auc:.3f}", interval, "", style="dim")
     where = Text(f"Report: {page}", overflow="ignore", no_wrap=True)
-    facts = []
+    facts, gate = [], []
+    if report.gate:
+        word, colour = ("passed", "green") if report.gate.passed else ("FAILED", "red")
+        text = f"Gate at an AUC of {report.gate.max_auc}: {word}; {report.gate.reason}."
+        gate.append(Text(text, f"bold {colour}"))
     if report.target and (shadows := report.shadows):
         target = report.target
         facts.append(
@@ -56,5 +60,7 @@ def summary(report: Report, page: Path) -> Group:
         verdict,
         *([Padding(table, (1, 0), expand=False)] if report.attacks else []),
         *map(Text, (*facts, *report.notes)),
+        Text(f"Next: {report.next_step}"),
         where,
+        *gate,
     )

@@ -96,6 +96,7 @@ class Cell:
         self._shadow_rows = int((self.rows.model != TARGET).sum())
         self.labels = self.sides(self.rows.label)
         self.member = self.sides(np.concatenate([each.member for each in plan.partitions]))
+        self.variant = "none"
         self._captured: set[str] = set()
         self._plan, self._references = plan, References(folder, plan.settings)
         self.observed = self.observe(np.ones(self._shadow_rows, bool))

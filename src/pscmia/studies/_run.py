@@ -19,6 +19,7 @@ from pscmia.sources import EmulatedScope
 from pscmia.studies._budget import Budget
 from pscmia.studies._cell import Cell, data_name, open_cell
 from pscmia.studies._correct_only import CorrectOnly
+from pscmia.studies._defences import Defences
 from pscmia.studies._main import Main
 from pscmia.studies._no_argmax import NoArgmax
 from pscmia.studies._noise import Noise
@@ -26,7 +27,7 @@ from pscmia.studies._page import INDEX, own_files, write_index, write_page
 from pscmia.studies._probes import Probes
 from pscmia.studies._regions import Regions
 from pscmia.studies._strength import Strength
-from pscmia.studies._study import Grid, Study
+from pscmia.studies._study import Study
 from pscmia.studies._table import Table
 from pscmia.studies._train_size import TrainSize
 from pscmia.studies._transfer import Transfer
@@ -44,6 +45,7 @@ STUDIES: dict[str, type[Study]] = {
     "noise": Noise,
     "strength": Strength,
     "budget": Budget,
+    "defences": Defences,
 }
 _ALL = "all"
 
@@ -67,17 +69,21 @@ def study(
     board: str | Sequence[str] = (),
     train_size: int | Sequence[int] = (),
     seed: int | Sequence[int] = (),
+    defence: str | Sequence[str] = (),
     out: _Path | None = None,
     **settings: object,
 ) -> StudyResult:
     """Run one study, or `all`, into the folder `out`.
 
     `data`, `arch`, `board`, `train_size` and `seed` take one value or many, in place of the paper's
-    grid. `config` and other keywords are an audit's settings, and hold for every cell.
+    grid, and `defence` picks rows of `defences`, which is not among `all`. `config` and other
+    keywords are an audit's settings, and hold for every cell.
     """
     if name not in (*STUDIES, _ALL):
         raise InputError(unknown_name("study", name, (*STUDIES, _ALL)))
     base = resolve_settings(config, settings | {"out": out})
+    if base.harden:
+        raise InputError("the study defences sets harden itself, and the others run without it")
     if base.model or base.layers:
         raise InputError(
             "a study trains the paper's architectures; give your own to `pscmia audit`"
@@ -86,8 +92,17 @@ def study(
         base = base.model_copy(update={"attack": PAPER_ATTACKS})
     given = {"data": data, "arch": arch, "board": board, "train_size": train_size, "seed": seed}
     axes = {axis: _values(base, axis, values) for axis, values in given.items()}
-    studies = {key: kind() for key, kind in STUDIES.items() if name in (key, _ALL)}
-    grids = {key: list(_grid(base, each.grid, axes)) for key, each in studies.items()}
+    chosen = (
+        [key for key, kind in STUDIES.items() if kind is not Defences] if name == _ALL else [name]
+    )
+    studies = {key: STUDIES[key]() for key in chosen}
+    rows = [defence] if isinstance(defence, str) else list(defence)
+    if rows and STUDIES.get(name) is not Defences:
+        raise InputError("--defence picks rows of the study defences; leave it out")
+    for row in rows:
+        if row not in Defences.variants:
+            raise InputError(unknown_name("defence", row, Defences.variants))
+    grids = {key: list(_grid(base, each, axes, rows)) for key, each in studies.items()}
     plans, cells_of = _plan(grids)
     path = base.out if "out" in base.model_fields_set else Path("pscmia-study")
     _state_disk_need(path, list(plans.values()))
@@ -98,6 +113,7 @@ def study(
             with _open(folder, plan, f"Cell {number} of {len(plans)}") as cell:
                 for each, wanted in zip(studies.values(), cells_of.values(), strict=True):
                     if key in wanted:
+                        cell.variant = wanted[key]
                         each.measure(cell)
         for key, each in studies.items():
             own = [plans[cell_key] for cell_key in cells_of[key]]
@@ -115,28 +131,46 @@ def _values(base: Settings, axis: str, given: object) -> Sequence[object]:
     return given or ([getattr(base, axis)] if axis in base.model_fields_set else [])
 
 
-def _grid(base: Settings, paper: Grid, axes: Mapping[str, Sequence[object]]) -> Iterator[Settings]:
-    defaults = paper._asdict() | {"seed": (base.seed,)}
-    for values in product(*(given or defaults[axis] for axis, given in axes.items())):
-        yield resolve_settings(base, dict(zip(axes, values, strict=True)))
+def _grid(
+    base: Settings, study: Study, axes: Mapping[str, Sequence[object]], rows: Sequence[str]
+) -> Iterator[tuple[str, Settings]]:
+    """Yield each cell's variant and settings. `rows` picks some variants."""
+    paper = study.grid._asdict() | {"seed": (base.seed,)}
+    unset = {
+        name: value for name, value in study.defaults.items() if name not in base.model_fields_set
+    }
+    for values in product(*(given or paper[axis] for axis, given in axes.items())):
+        for name, change in study.variants.items():
+            if name in rows or not rows:
+                training = base.training.model_dump(exclude_unset=True) | change.get("training", {})
+                own = (
+                    dict(zip(axes, values, strict=True)) | unset | {**change, "training": training}
+                )
+                yield name, resolve_settings(base, own)
 
 
-def _plan(grids: Mapping[str, list[Settings]]) -> tuple[dict[str, Plan], dict[str, list[str]]]:
-    """Return each distinct cell's plan by key, and each study's keys. All are checked up front."""
+def _plan(
+    grids: Mapping[str, list[tuple[str, Settings]]],
+) -> tuple[dict[str, Plan], dict[str, dict[str, str]]]:
+    """Return each distinct cell's plan by key, and each study's variants by key.
+
+    All are checked up front.
+    """
     sources: dict[str, str] = {}
-    for settings in (each for grid in grids.values() for each in grid):
+    for _, settings in (each for grid in grids.values() for each in grid):
         if sources.setdefault(data_name(settings.data), settings.data) != settings.data:
             raise InputError(f"two data sets are called {data_name(settings.data)}; rename one")
     load = cache(load_inputs)
     plans: dict[str, Plan] = {}
-    cells_of: dict[str, list[str]] = {}
+    cells_of: dict[str, dict[str, str]] = {name: {} for name in grids}
     for name, grid in grids.items():
-        own = {plan.key(): plan for plan in (Plan.of(settings, load) for settings in grid)}
-        sizes = {(p.settings.data, p.settings.train_size) for p in own.values()}
+        for variant, settings in grid:
+            plan = Plan.of(settings, load)
+            key = f"{plan.key()}-{plan.settings.repeats}"
+            plans[key], cells_of[name][key] = plan, variant
+        sizes = {(plans[k].settings.data, plans[k].settings.train_size) for k in cells_of[name]}
         if len(sizes) > len(dict(sizes)) and len(STUDIES[name].grid.train_size) == 1:
             raise InputError(f"the study {name} takes one --train-size; train-size takes several")
-        plans |= own
-        cells_of[name] = list(own)
     return plans, cells_of
 
 
@@ -168,6 +202,7 @@ def _state_disk_need(path: Path, plans: Sequence[Plan]) -> None:
 def _open(folder: RunFolder, plan: Plan, heading: str) -> AbstractContextManager[Cell]:
     settings = plan.settings
     cell = f"{data_name(settings.data)}, {settings.arch}, {settings.board}"
+    cell = ", ".join([cell, *settings.harden])
     print(
         f"{heading}: {cell}, {settings.train_size} members, seed {settings.seed}", file=sys.stderr
     )

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from typing import ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from matplotlib.figure import Figure
 
@@ -13,6 +13,8 @@ from pscmia.studies._table import Key, Table
 
 # Yields each of the study's cells, for a second look after all were measured.
 Cells: TypeAlias = Callable[[], Iterator[AbstractContextManager[Cell]]]
+# Settings that a study changes from cell to cell, by a name for each change.
+Variants: TypeAlias = Mapping[str, Mapping[str, Any]]
 
 
 class Grid(NamedTuple):
@@ -37,11 +39,16 @@ class Plot(NamedTuple):
 
 
 class Study(ABC):
-    """Measures the cells of its grid one by one, into its `tables`. `grid` is the paper's."""
+    """Measures the cells of its grid one by one, into its `tables`. `grid` is the paper's.
+
+    Each cell comes in each of the `variants`. `defaults` hold where the user's settings are silent.
+    """
 
     title: ClassVar[str]
     method: ClassVar[str]
     grid: ClassVar[Grid]
+    variants: ClassVar[Variants] = {"none": {}}
+    defaults: ClassVar[Mapping[str, object]] = {}
 
     def __init__(self) -> None:
         self.tables: list[Table] = []

@@ -1,19 +1,5 @@
 #include "int8.h"
 
-struct multiplier {
-    int32_t factor, shift;
-};
-
-/* The zero points of the first source and of the result, and the result's limits. */
-struct ends {
-    int32_t given, result, low, high;
-};
-
-struct channel {
-    int32_t bias;
-    struct multiplier multiplier;
-};
-
 struct plane {
     int32_t height, width, channels;
 };
@@ -94,11 +80,7 @@ static int32_t dot(const int8_t *values, int zero_point, const FLASH int8_t *row
 
 void fully_connected(const int8_t *input, const FLASH void *constants, int8_t *output)
 {
-    const FLASH struct {
-        struct ends ends;
-        int32_t rows, inputs, outputs, bits;
-        struct channel channels[]; /* The weights follow. */
-    } *c = constants;
+    const FLASH struct dense *c = constants;
     const unsigned inputs = c->inputs, outputs = c->outputs, length = row_bytes(inputs, c->bits);
     for (unsigned rows = c->rows; rows--; input += inputs, output += outputs) {
         const FLASH int8_t *weights = (const FLASH int8_t *)(c->channels + outputs);
@@ -313,11 +295,7 @@ void softmax(const int8_t *input, const FLASH void *constants, int8_t *output)
 
 void look_up(const int8_t *input, const FLASH void *constants, int8_t *output)
 {
-    const FLASH struct {
-        struct ends ends;
-        int32_t count;
-        int8_t table[256];
-    } *c = constants;
+    const FLASH struct table *c = constants;
     for (unsigned i = 0; i < (unsigned)c->count; i++) {
         int8_t code;
         LOOK_UP(code, c->table, input[i] + 128);

@@ -29,15 +29,21 @@ struct row {
     uint8_t packed, left;
 };
 
-static inline int next_level(struct row *row, const FLASH int8_t *levels, uint8_t bits)
+static inline uint8_t next_index(struct row *row, uint8_t bits)
 {
     if (!row->left) {
         row->packed = *row->next++;
         row->left = 8;
     }
-    const FLASH uint8_t *level = (const FLASH uint8_t *)levels + 2 * (row->packed >> (8 - bits));
+    const uint8_t index = row->packed >> (8 - bits);
     row->packed <<= bits;
     row->left -= bits;
+    return index;
+}
+
+static inline int next_level(struct row *row, const FLASH int8_t *levels, uint8_t bits)
+{
+    const FLASH uint8_t *level = (const FLASH uint8_t *)levels + 2 * next_index(row, bits);
     return (int16_t)(level[0] | (unsigned)level[1] << 8);
 }
 

@@ -42,7 +42,7 @@ __attribute__((noinline)) static unsigned marked_inference(void)
     for (uint8_t pause = 0; pause < 200; pause++)
         __asm__ volatile("nop");
     MARK(mark_done);
-    return MASK ? model_label() : label;
+    return MASK || PAD ? model_label() : label;
 }
 
 static enum status run(const struct packet *packet)

@@ -1,175 +1,8 @@
 #include "masked.h"
 
-#define SIGN 31
 #define MOST_LABEL_BITS 16
-#ifdef __AVR__
-#define UNROLLED
-#else
-#define UNROLLED _Pragma("GCC unroll 3")
-#endif
-#define FOR_EACH_SHARE(k) UNROLLED for (uint8_t k = 0; k < 3; k++)
-#define SEPARATE __attribute__((noinline))
-
-static const struct shared nothing;
-
-static unsigned blocks_for(unsigned count)
-{
-    return (count + LANES - 1) / LANES;
-}
-
-/* Gates. A result may be one of the operands. */
-
-SEPARATE static void copy(struct shared *result, const struct shared *a)
-{
-    FOR_EACH_SHARE(k) {
-        uint32_t share = a->share[k];
-        OPAQUE(share);
-        result->share[k] = share;
-    }
-}
-
-SEPARATE static void differ(struct shared *result, const struct shared *a, const struct shared *b)
-{
-    FOR_EACH_SHARE(k)
-        result->share[k] = a->share[k] ^ b->share[k];
-}
-
-static void invert(struct shared *a)
-{
-    a->share[0] = ~a->share[0];
-}
-
-/* Ishai, Sahai and Wagner's AND. Each cross term meets a fresh mask before it meets another. */
-SEPARATE static void both(struct shared *result, const struct shared *a, const struct shared *b)
-{
-    struct shared sum;
-    FOR_EACH_SHARE(k)
-        sum.share[k] = a->share[k] & b->share[k];
-    UNROLLED for (uint8_t i = 0; i < 2; i++) {
-        UNROLLED for (uint8_t j = i + 1; j < 3; j++) {
-            uint32_t mask = next_random();
-            sum.share[i] ^= mask;
-            mask ^= a->share[i] & b->share[j];
-            OPAQUE(mask);
-            mask ^= a->share[j] & b->share[i];
-            OPAQUE(mask);
-            sum.share[j] ^= mask;
-        }
-    }
-    FOR_EACH_SHARE(k)
-        result->share[k] = sum.share[k];
-}
-
-static void either(struct shared *result, const struct shared *a, const struct shared *b)
-{
-    struct shared common;
-    both(&common, a, b);
-    differ(result, a, b);
-    differ(result, result, &common);
-}
-
-/* `kept` becomes `other` in the lanes of `condition`. */
-static void replace(struct shared *kept, const struct shared *other, const struct shared *condition)
-{
-    struct shared change;
-    differ(&change, kept, other);
-    both(&change, &change, condition);
-    differ(kept, kept, &change);
-}
-
-/* `carry` becomes the majority of the three. */
-static void carry_on(struct shared *carry, const struct shared *a, const struct shared *b)
-{
-    struct shared first, second;
-    differ(&first, a, carry);
-    differ(&second, b, carry);
-    both(&first, &first, &second);
-    differ(carry, carry, &first);
-}
-
-/* Lane j takes the content of lane j + by, around the end. */
-SEPARATE static void turn_lanes(struct shared *result, const struct shared *a, uint8_t by)
-{
-    FOR_EACH_SHARE(k)
-        result->share[k] = by ? a->share[k] >> by | a->share[k] << (LANES - by) : a->share[k];
-}
-
-SEPARATE static void split(struct shared *result, uint32_t value)
-{
-    value ^= result->share[1] = next_random();
-    OPAQUE(value);
-    result->share[0] = value ^ (result->share[2] = next_random());
-}
-
-SEPARATE static uint32_t joined(const struct shared *a)
-{
-    return a->share[0] ^ a->share[1] ^ a->share[2];
-}
-
-/* From sums of two shares to planes, and back. Each step finishes with one of the two before it
- * touches the other. */
-
-static struct block addend;
-
-/* Swaps rows and columns of the 32 x 32 bits in one share of a block. */
-SEPARATE static void transpose(struct block *block, uint8_t k)
-{
-    uint32_t low = 0xffff;
-    for (uint8_t half = 16; half; half >>= 1, low ^= low << half) {
-        for (uint8_t row = 0; row < LANES; row = (row + half + 1) & ~half) {
-            uint32_t *upper = &block->word[row].share[k], *lower = &block->word[row + half].share[k];
-            uint32_t change = (*upper >> half ^ *lower) & low;
-            *lower ^= change;
-            *upper ^= change << half;
-        }
-    }
-}
-
-static void add_addend(struct block *block)
-{
-    struct shared carry, sum;
-    copy(&carry, &nothing);
-    for (uint8_t i = 0; i < LANES; i++) {
-        differ(&sum, &block->word[i], &addend.word[i]);
-        differ(&sum, &sum, &carry);
-        carry_on(&carry, &block->word[i], &addend.word[i]);
-        copy(&block->word[i], &sum);
-    }
-}
-
-static void to_planes(struct block *block)
-{
-    transpose(block, 1);
-    for (uint8_t i = 0; i < LANES; i++)
-        split(&addend.word[i], block->word[i].share[1]);
-    transpose(block, 0);
-    for (uint8_t i = 0; i < LANES; i++)
-        split(&block->word[i], block->word[i].share[0]);
-    add_addend(block);
-}
-
-static void to_sums(struct block *block)
-{
-    for (uint8_t i = 0; i < LANES; i++)
-        FOR_EACH_SHARE(k)
-            addend.word[i].share[k] = next_random();
-    add_addend(block);
-    for (uint8_t i = 0; i < LANES; i++)
-        block->word[i].share[0] = joined(&block->word[i]);
-    transpose(block, 0);
-    for (uint8_t i = 0; i < LANES; i++)
-        block->word[i].share[1] = joined(&addend.word[i]);
-    transpose(block, 1);
-    for (uint8_t j = 0; j < LANES; j++)
-        block->word[j].share[1] = -block->word[j].share[1];
-}
 
 /* Dense layers. */
-
-static uint32_t *share_of(struct block *blocks, unsigned index, uint8_t k)
-{
-    return &blocks[index / LANES].word[index % LANES].share[k];
-}
 
 /* Makes whole blocks of zeros, each with fresh shares. */
 static void mask_zeros(struct block *blocks, unsigned count)
@@ -187,47 +20,56 @@ void mask_values(const int32_t *values, unsigned count, struct block *blocks)
 
 /* Adds a row's products with the plain `input`, or else with share k of `blocks`. */
 __attribute__((always_inline)) static inline void
-add_rows(const int8_t *input, const struct block *blocks, uint8_t k, const FLASH int8_t *weights,
-         unsigned inputs, unsigned outputs, struct block *sums, uint8_t bits)
+add_rows(const int8_t *input, const struct block *blocks, uint8_t k, const struct matrix *matrix,
+         uint8_t bits, struct block *sums)
 {
-    const FLASH int8_t *rows = weights + (bits < 8 ? 2 << bits : 0);
-    const unsigned length = row_bytes(inputs, bits);
-    begin_turns(outputs);
-    for (unsigned turn = 0; turn < outputs; turn++) {
+    const unsigned inputs = matrix->inputs, length = row_bytes(inputs, bits);
+    const int zero_point = matrix->zero_point, top = (1 << (bits & 7)) - 1;
+    begin_turns(matrix->outputs);
+    for (unsigned turn = 0; turn < matrix->outputs; turn++) {
         const unsigned o = take_turn(turn);
-        struct row row = {rows + o * length, 0, 0};
+        struct row row = {matrix->rows + o * length, 0, 0};
         /* Blocks lie back to back, so a share of the next value is always three words on. */
         const uint32_t *share = (const uint32_t *)blocks + k;
         uint32_t sum = *share_of(sums, o, k);
         for (unsigned i = 0; i < inputs; i++, share += 3) {
-            int weight = bits == 8 ? *row.next++ : next_level(&row, weights, bits);
-            sum += blocks ? (int32_t)weight * *share : (uint32_t)(int32_t)(weight * input[i]);
+            int weight = bits == 8        ? *row.next++
+                         : matrix->levels ? next_level(&row, matrix->levels, bits)
+                                          : 2 * next_index(&row, bits) - top;
+            sum += blocks ? (int32_t)weight * *share
+                          : (uint32_t)(int32_t)(weight * (input[i] - zero_point));
         }
         *share_of(sums, o, k) = sum;
     }
 }
 
-void masked_first_dense(const int8_t *input, const FLASH int8_t *weights, unsigned inputs,
-                        unsigned outputs, struct block *sums, uint8_t bits)
+void masked_product(const int8_t *input, const struct block *blocks, const struct matrix *matrix,
+                    struct block *sums)
 {
-    mask_zeros(sums, outputs);
-    if (bits == 8)
-        add_rows(input, 0, 0, weights, inputs, outputs, sums, 8);
-    else
-        add_rows(input, 0, 0, weights, inputs, outputs, sums, bits);
+    mask_zeros(sums, matrix->outputs);
+    if (!blocks && matrix->bits == 8)
+        add_rows(input, 0, 0, matrix, 8, sums);
+    else if (!blocks)
+        add_rows(input, 0, 0, matrix, matrix->bits, sums);
+    for (uint8_t k = 0; blocks && k < 2; k++) {
+        if (matrix->bits == 8)
+            add_rows(0, blocks, k, matrix, 8, sums);
+        else
+            add_rows(0, blocks, k, matrix, matrix->bits, sums);
+    }
 }
 
-__attribute__((nonnull)) void masked_dense(const struct block *input, const FLASH int8_t *weights,
-                                           unsigned inputs, unsigned outputs, struct block *sums,
-                                           uint8_t bits)
+void masked_dense(const int8_t *input, const struct block *blocks, const FLASH int8_t *weights,
+                  unsigned inputs, unsigned outputs, struct block *sums, uint8_t bits)
 {
-    mask_zeros(sums, outputs);
-    for (uint8_t k = 0; k < 2; k++) {
-        if (bits == 8)
-            add_rows(0, input, k, weights, inputs, outputs, sums, 8);
-        else
-            add_rows(0, input, k, weights, inputs, outputs, sums, bits);
-    }
+    struct matrix matrix;
+    matrix.levels = weights;
+    matrix.rows = weights + (bits < 8 ? 2 << bits : 0);
+    matrix.inputs = inputs;
+    matrix.outputs = outputs;
+    matrix.zero_point = 0;
+    matrix.bits = bits;
+    masked_product(input, blocks, &matrix, sums);
 }
 
 /* The step between layers. */

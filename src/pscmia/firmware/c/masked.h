@@ -1,30 +1,26 @@
-/* Kernels that hold activations, logits and the label as random shares.
- *
- * Dense layers work on two shares that add up to the value, modulo 2^32. For all else, 32 values at
- * a time become 32 planes: plane i holds bit i of each, in three shares that XOR to it. Two shares
- * that follow each other through a register or a bus then still show nothing. */
+/* Kernels that hold activations, logits and the label as random shares. */
 #pragma once
 
 #include "kernels.h"
+#include "shares.h"
 
-#define LANES 32
-
-struct shared {
-    uint32_t share[3];
+/* Weights of fewer than 8 `bits` are indices: into `levels`, or without those, of odd numbers. */
+struct matrix {
+    const FLASH int8_t *rows, *levels;
+    unsigned inputs, outputs;
+    int zero_point;
+    uint8_t bits;
 };
 
-/* Between kernels, value j of a block is word[j].share[0] + word[j].share[1]. */
-struct block {
-    struct shared word[LANES];
-};
+/* The product with `blocks` or, if that is null, with the plain `input` less the zero point. Each
+ * sum starts from a random number. */
+KERNEL void masked_product(const int8_t *input, const struct block *blocks,
+                           const struct matrix *matrix, struct block *sums);
 
-/* A dense layer on the model's input, which is no secret. `weights` are as for dense_levels, or
- * plain if `bits` is 8. Each sum starts from a random number. */
-KERNEL void masked_first_dense(const int8_t *input, const FLASH int8_t *weights, unsigned inputs,
-                               unsigned outputs, struct block *sums, uint8_t bits);
-
-KERNEL void masked_dense(const struct block *input, const FLASH int8_t *weights, unsigned inputs,
-                         unsigned outputs, struct block *sums, uint8_t bits);
+/* The same for `weights` as dense_8bit or dense_levels takes them. */
+KERNEL void masked_dense(const int8_t *input, const struct block *blocks,
+                         const FLASH int8_t *weights, unsigned inputs, unsigned outputs,
+                         struct block *sums, uint8_t bits);
 
 KERNEL void mask_values(const int32_t *values, unsigned count, struct block *blocks);
 

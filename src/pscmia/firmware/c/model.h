@@ -11,5 +11,5 @@ extern const size_t model_input_bytes;
  * It raises the trigger before the last layers. */
 unsigned model_infer(void);
 
-/* A masked model leaves no logits and returns 0. This joins the shares of its class. */
+/* With MASK or PAD, model_infer returns 0, and this gives the class. MASK leaves no logits. */
 unsigned model_label(void);

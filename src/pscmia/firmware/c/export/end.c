@@ -5,7 +5,9 @@ void pscmia_infer(const int8_t *input, const uint8_t *seed, struct pscmia_result
     for (unsigned i = 0; i < PSCMIA_INPUTS; i++)
         model_input[i] = input[i];
     result->words[0] = model_infer();
-#if MASK
+#if PAD && !MASK
+    result->words[0] = model_label();
+#elif MASK
     for (uint8_t bit = 0; bit < PSCMIA_LABEL_WORDS / 3; bit++)
         copy((struct shared *)result->words + bit, &model_label_shares[bit]);
 #endif

@@ -9,5 +9,5 @@
     __asm__(".pushsection .progmem.data, \"a\"\n" #name ": .byte " #__VA_ARGS__ "\n.popsection");  \
     extern const FLASH int8_t name[]
 #else
-#define WEIGHTS(name, ...) static const int8_t name[] __attribute__((aligned(4))) = {__VA_ARGS__}
+#define WEIGHTS(name, ...) KERNEL const int8_t name[] __attribute__((aligned(4))) = {__VA_ARGS__}
 #endif

@@ -1,0 +1,137 @@
+"""The adaptive attack, defences in training, the gate and the study."""
+
+import numpy as np
+import pytest
+from helpers import SMALL, read_csv
+from sklearn.metrics import roc_auc_score
+
+import pscmia
+from pscmia import InputError
+from pscmia.attacks import ATTACKS, Candidates, Means
+from pscmia.attacks._network import fit_sorter
+from pscmia.models import Recipe, float_logits, fully_connected
+from pscmia.models._descent import _Epoch, _poisson_epoch, _private_sum, _Rates
+from pscmia.models._privacy import noise_multiplier
+from pscmia.models.training import train
+from pscmia.pipeline._whole import measured_whole
+from pscmia.traces import Traces
+
+
+@pytest.fixture(scope="module")
+def study(small_data, tmp_path_factory):
+    options = {"data": small_data, "defence": ["none", "pad", "full"], **SMALL}
+    result = pscmia.study("defences", out=tmp_path_factory.mktemp("defences"), **options)
+    return result.page.parent / "defences"
+
+
+@pytest.mark.xdist_group("defences")
+def test_moving_the_leak_out_of_the_window_shows_as_no_defence(study):
+    auc = {(r["defence"], r["attack"]): float(r["auc"]) for r in read_csv(study / "attacks.csv")}
+    assert auc["none", "calibrated"] > 0.7
+    assert max(auc["pad", "calibrated"], auc["pad", "pscmia"]) < 0.6
+    assert auc["pad", "adaptive"] > max(auc["none", "adaptive"] - 0.04, 0.7)
+
+
+@pytest.mark.xdist_group("defences")
+def test_the_study_sets_benefit_beside_cost(study):
+    none, pad, full = read_csv(study / "defences.csv")
+    assert float(full["auc"]) < 0.6 < 0.7 < float(pad["auc"])
+    assert full["test_accuracy"] == none["test_accuracy"]
+    assert all(int(full[cost]) > int(none[cost]) for cost in ("cycles", "flash_bytes", "ram_bytes"))
+    assert (study / "defences.png").is_file()
+
+
+def test_hardened_firmware_meets_adaptive_and_is_not_cleared_without_it(small_data, tmp_path):
+    given = {"data": small_data, "harden": "full", "out": tmp_path / "run", **SMALL}
+    plan = pscmia.pipeline.Plan.of(pscmia.Settings(**given))
+    assert (plan.settings.attack[:2], plan.settings.repeats) == (("adaptive", "calibrated"), 1)
+    result = pscmia.audit(**given, attack="pscmia", max_auc=0.99)
+    assert (result.verdict, result.gate.passed) == ("inconclusive", False)
+    assert "must be judged by an attack that adapts" in result.reason
+    header, code = pscmia.export(result.path, out=tmp_path / "c")
+    assert "#define MASK 1" in code.read_text()
+    assert "#define PSCMIA_INPUTS 40" in header.read_text()
+    with pytest.raises(InputError, match="holds something else"):
+        pscmia.export(result.path, out=tmp_path / "c", harden="delay")
+
+
+def test_a_secret_in_two_shares_falls_to_the_products():
+    class Blank:
+        groups = np.empty(0)
+
+        def logits(self, inputs):
+            return np.zeros((len(inputs), 2), np.float32)
+
+    def device(seed, count):
+        rng, member = np.random.default_rng(seed), np.arange(count) % 2 == 0
+        logits = np.float32(np.outer(rng.normal(3 * member), [1, -1]))
+        traces, mask = rng.normal(size=(count, 600)), rng.choice([-1, 1], count)
+        traces[:, 100] += 3 * mask
+        traces[:, 450] += 3 * mask * np.where(logits[:, 0] > 1.5, 1, -1)
+        zeros, whole = np.zeros(count, int), measured_whole(Traces.from_array(traces))
+        known = {"logits": logits, "integers": np.int32(99 * logits)} if seed == 0 else {}
+        return Candidates(zeros, zeros, inputs=zeros, groups=zeros, whole=whole, **known), member
+
+    (profiling, member), (target, truth) = device(0, 1500), device(1, 500)
+    kind, means = ATTACKS["adaptive"], Means(references=lambda _: [Blank()])
+    known, asked, remark = kind.extract(profiling, target, means)
+    attack = kind(means).fit(Candidates(**vars(profiling) | {"features": known}), member)
+    assert (
+        roc_auc_score(truth, attack.score(Candidates(**vars(target) | {"features": asked}))) > 0.85
+    )
+    assert "0 point(s) that leak alone" in remark
+
+
+def test_shuffled_turns_are_given_back_to_their_classes():
+    rng = np.random.default_rng(0)
+    truth, order = rng.normal(size=(2000, 6, 2)), rng.permuted(np.tile(range(6), (2000, 1)), axis=1)
+    index_bits = order[..., None] >> np.arange(3) & 1
+    turns = np.concatenate([np.take_along_axis(truth, order[..., None], 1), 2 * index_bits - 1], -1)
+    turns = np.float32(turns + rng.normal(0, 0.3, turns.shape))
+    said = fit_sorter(turns, np.float32(truth), seed=0)(turns)
+    assert np.corrcoef(said[..., 0].ravel(), truth[..., 0].ravel())[0, 1] > 0.8
+
+
+def test_the_gate_looks_at_the_upper_end_of_the_interval(run, small_result):
+    highest = max(small_result.attacks[name].auc_ci[1] for name in ("calibrated", "pscmia"))
+    assert "--harden full" in small_result.next_step
+    assert pscmia.analyze(run, max_auc=highest).gate.passed
+    assert not pscmia.analyze(run, max_auc=highest - 1e-4).gate.passed
+
+
+@pytest.mark.parametrize("defence", [{"patience": 2}, {"weight_decay": 50}, {"dp_epsilon": 1}])
+def test_a_defence_in_training_stops_memorising_and_still_learns(defence):
+    rng = np.random.default_rng(0)
+    x = rng.integers(-100, 100, (1200, 60), np.int8)
+    y, blank = np.int32(x[:, 0] + rng.normal(0, 40, 1200) > 0), fully_connected((60,), (32,), 2)
+
+    def accuracies(**more):
+        recipe = Recipe(epochs=40, batch_size=100, learning_rate=0.01, **more)
+        right = float_logits(train(blank, x[:600], y[:600], recipe, seed=0), x).argmax(axis=1) == y
+        return right[:600].mean(), right[600:].mean()
+
+    (plain_train, plain_test), (on_members, on_others) = accuracies(), accuracies(**defence)
+    assert on_members < plain_train - 0.03
+    assert on_members - on_others < plain_train - plain_test
+    assert on_others > 0.6
+
+
+def test_dp_sgd_clips_each_record_adds_its_noise_and_stays_within_epsilon():
+    import jax
+    from prv_accountant.dpsgd import DPSGDAccountant
+
+    own = {"a": np.float32([[3, 0], [0.3, 0], [9, 9]]), "b": np.float32([[4], [0.4], [9]])}
+    step, rates = (
+        _Epoch(None, 0, np.array([True, True, False])),
+        _Rates(0, 1, None, 1, 0, jax.random.key(0)),
+    )
+    found = _private_sum(own, step, rates)
+    np.testing.assert_allclose([*found["a"], *found["b"]], [0.9, 0, 1.2], rtol=1e-6)
+    noise = _private_sum({"a": np.zeros((3, 9999))}, step, rates._replace(noise=3, clip=2))
+    assert noise["a"].std() == pytest.approx(6, rel=0.03)
+    epoch = _poisson_epoch(50_000, np.arange(500), np.random.default_rng(0))
+    assert (epoch.drawn.sum(axis=1).mean(), epoch.drawn.sum(axis=1).std()) == pytest.approx(
+        (100, 10), abs=1.5
+    )
+    accountant = DPSGDAccountant(noise_multiplier(1 / 6, 240, 1, 1e-5), 1 / 6, 240, 0.01)
+    assert 0.9 < accountant.compute_epsilon(1e-5, 240)[2] <= 1
