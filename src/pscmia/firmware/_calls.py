@@ -18,6 +18,7 @@ from pscmia.firmware._storage import (
 from pscmia.models import Argmax, Dense, Graph, Layer, MaxPool, Rescale
 from pscmia.models.int8 import FullyConnected, Int8Layer
 
+_UNROLLED = 16
 _MOST_TURNS = 65_535
 
 
@@ -52,8 +53,10 @@ def model_code(graph: Graph, hardening: Hardening) -> str:
         channels = graph.shapes()[chain[-1].name][0]
         steps[: len(chain)] = [
             f"begin_turns({channels});",
-            "#pragma nounroll /* A mark can stand in one place only. */",
-            f"for (unsigned turn = 0; turn < {channels}; turn++) {{",
+            f"unsigned channels = {channels};",
+            # A short loop would be unrolled, and a mark can stand in one place only.
+            *(['__asm__("" : "+r"(channels));'] if channels < _UNROLLED else []),
+            "for (unsigned turn = 0; turn < channels; turn++) {",
             "    const unsigned channel = take_turn(turn);",
             *(f"    {step}" for step in steps[: len(chain)]),
             "}",

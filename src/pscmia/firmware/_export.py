@@ -14,7 +14,7 @@ from pscmia.firmware._storage import label_bits, packed_weights, stored_layers, 
 from pscmia.models import Graph
 
 _OWN_LINES = re.compile(r'^(#include "|#pragma once).*\n', re.MULTILINE)
-_BENCH = re.compile(r"(MARK\(\w+\)|board_raise_trigger\(\)); |(extern const| *#pragma) .*\n")
+_BENCH = re.compile(r"(MARK\(\w+\)|board_raise_trigger\(\)); |extern const FLASH .*\n")
 
 
 def exported_files(graph: Graph, hardening: Hardening) -> dict[str, bytes]:
