@@ -297,3 +297,18 @@ finally:
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert done.stdout.endswith("Next: pscmia analyze\nFalse\n")
     assert "traces/s" in done.stderr
+
+
+def test_hardened_firmware_takes_a_seed_for_each_inference(plug_in, tmp_path):
+    options = TINY | {"harden": ["full", "delay"], "out": tmp_path / "run"}
+    run = pscmia.prepare(data=save_noise(tmp_path / "x.npz", each=20), **options)
+    port = serial_port(plug_in(STM32F3), run / "firmware/target.hex")
+    port.send_cmd("x", 0, bytearray())
+    assert port.read_cmd("e", 1)[3] == 4
+    # Each label is checked against the integer reference's.
+    pscmia.capture(run, scope="chipwhisperer")
+    result = pscmia.analyze(run, attack="adaptive")
+    said = " ".join([result.reason, *result.notes])
+    assert result.verdict != "not detected"
+    assert "only a part of the inference" in said
+    assert "Capture with --repeats 1" in said

@@ -28,6 +28,8 @@ def _read_own(content: bytes) -> Graph:
         graph = Graph.from_arrays(dict(archive))
     if not 0 < math.prod(map(operator.index, graph.input_shape)) <= _MOST_BYTES:
         raise InputError(f"its input has the shape {graph.input_shape}")
+    if sum(math.prod(map(operator.index, each)) for each in graph.shapes().values()) > _MOST_BYTES:
+        raise InputError(f"its layers give over {_MOST_BYTES:,} values")
     for layer in graph.weighted:
         levels = getattr(layer, "levels", ()) or (layer.bits < 8 and int8.odd_levels(layer.bits))
         is_held = np.isin(layer.weights, levels).all() if levels else layer.weights.dtype == np.int8

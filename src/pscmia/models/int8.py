@@ -188,6 +188,8 @@ class Filter(Weighted):
     def _codes(self, values: Array, /, *_: Array) -> Array:
         (centred, weights), (outputs, *size, each) = self._floats(values), self.weights.shape
         groups = self.source_shape[2] // each
+        if (tuple(size), outputs) != (self.window.size, self.shape[2]) or len(self.shape) != 3:
+            raise ValueError(f"the weights of {self.name} do not fit its window and its shape")
         if each == 1 and groups == outputs:
             sums = np.empty((len(values), *self.shape), weights.dtype)
             depthwise(
