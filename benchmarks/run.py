@@ -7,6 +7,7 @@ once untimed, so that no import or compilation counts, and then the median of it
 """
 
 import json
+import os
 import shutil
 import statistics
 import subprocess
@@ -18,12 +19,12 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import numpy as np
+import peer_recipe
 import peer_torch
 import torch
+from distributed import LocalCluster
 from scalib.metrics import Ttest
-from sklearn.decomposition import IncrementalPCA
 from sklearn.metrics import roc_auc_score
-from sklearn.preprocessing import StandardScaler
 from timing import duration, once, timed
 
 import pscmia
@@ -41,7 +42,6 @@ from pscmia.traces import PrincipalComponents, Traces, moments
 
 HERE = Path(__file__).parent
 BOARD = BOARDS["stm32f3"]
-PAPER_BATCH = 128
 
 
 class Result(NamedTuple):
@@ -56,7 +56,7 @@ class Benchmark:
     """A method a stage, all on the models and traces of one audit at the paper's size."""
 
     def __init__(self, data, scratch):
-        self.scratch = scratch
+        self.data, self.scratch = data, scratch
         self.run = pscmia.capture(pscmia.prepare(data=data, out=scratch / "run"))
         folder = RunFolder(self.run)
         self.rows, self.classes, membership, _ = own_records(self.run / "records.csv", folder)
@@ -160,21 +160,6 @@ class Benchmark:
     def pca(self):
         profiling, target = self.windows
 
-        def batches(traces):
-            starts = range(0, len(traces), PAPER_BATCH)
-            return (traces[start : start + PAPER_BATCH].astype(np.float32) for start in starts)
-
-        def peer():
-            scaler, pca = StandardScaler(), IncrementalPCA(COMPONENTS, batch_size=PAPER_BATCH)
-            for batch in batches(profiling):
-                scaler.partial_fit(batch)
-            for batch in batches(profiling):
-                pca.partial_fit(scaler.transform(batch))
-            return [
-                np.concatenate([pca.transform(scaler.transform(b)) for b in batches(traces)])
-                for traces in (profiling, target)
-            ]
-
         def ours():
             pca = PrincipalComponents(COMPONENTS, seed=0)
             features = pca.fit_transform(Traces.from_array(profiling))
@@ -187,13 +172,52 @@ class Benchmark:
             scores = model.probability(target_features, labels[is_target])
             return roc_auc_score(member[is_target], scores)
 
-        peer_seconds, peer_features = once(peer)
+        peer_seconds, peer_features = once(lambda: peer_recipe.components(profiling, target))
         remark = f"AUC {auc(*ours()):.3f} against {auc(*peer_features):.3f}"
         name = "`StandardScaler`, `IncrementalPCA`"
         yield Result("Scaling and PCA", name, timed(ours, runs=3), peer_seconds, remark)
 
+    def processes(self):
+        """Whole processes, with their imports and compilation: one run each."""
+        profiling, target = self.windows
+        traces, records = self.scratch / "traces.npy", self.run / "records.csv"
+        np.save(traces, np.concatenate([profiling, target.round().astype(np.int16)]))
 
-STAGES = ["emulation", "capture", "training", "statistics", "pca"]
+        def command(*words):
+            return once(lambda: subprocess.check_output([sys.executable, *words]))
+
+        theirs, auc = command(HERE / "peer_recipe.py", traces, records)
+        analysis = ["analyze", "--traces", traces, "--records", records]
+        audit = ["audit", "--data", f"cifar10={self.data}", "--attack", "pscmia"]
+        for stage, words in (("`analyze` on an `.npy`", analysis), ("A whole `audit`", audit)):
+            seconds, _ = command("-m", "pscmia", *words, "--out", out := self.scratch / words[0])
+            ours = json.loads((out / "report.json").read_text())["attacks"]["pscmia"]["auc"]
+            remark = f"AUC {ours:.3f} against {float(auc):.3f}" if words is analysis else ""
+            yield Result(stage, "the paper's analysis", seconds, theirs, remark)
+
+    def cluster(self):
+        def seconds(workers):
+            options = {"threads_per_worker": 1, "memory_limit": 0, "dashboard_address": None}
+            with LocalCluster(n_workers=workers, host="127.0.0.1", **options) as cluster:
+                with cluster.get_client() as client:
+                    for core, worker in enumerate(client.nthreads()):
+                        client.run(pin, core, workers=[worker])
+
+                def capture():
+                    shutil.rmtree(self.run / "traces")
+                    pscmia.capture(self.run, cluster=cluster.scheduler_address)
+
+                return timed(capture, runs=2)
+
+        yield Result("Capture on two one-core Dask workers", "one worker", seconds(2), seconds(1))
+
+
+def pin(core):
+    for thread in Path("/proc/self/task").iterdir():
+        os.sched_setaffinity(int(thread.name), {core})
+
+
+STAGES = ["emulation", "capture", "training", "statistics", "pca", "processes", "cluster"]
 
 
 def main(data, *stages):

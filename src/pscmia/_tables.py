@@ -12,6 +12,7 @@ from typing import NamedTuple
 from pscmia._errors import InputError
 
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0{1,2}")
+_MOST_BYTES = 1 << 30
 _MOST_TITLE_LINES = 1000
 
 
@@ -42,6 +43,8 @@ def one_spelling(label: str, seen: dict[str, str]) -> str:
 def read_text(path: Path) -> str:
     """Return a UTF-8 file's text."""
     try:
+        if (size := path.stat().st_size) > _MOST_BYTES:
+            raise InputError(f"{path} has {size:,} bytes, and text may have {_MOST_BYTES:,}")
         return path.read_text("utf-8-sig")
     except FileNotFoundError as error:
         raise InputError(f"{path} is missing; restore it, or check the path") from error

@@ -107,16 +107,20 @@ def keep(whole: Whole, window: slice, models: Array) -> Kept:
     tails, length = [e for e in tails if e.stop > e.start], window.stop - window.start
     edges = np.cumsum([length, *(each.stop - each.start for each in tails)])
     traces = whole.read([window, *tails], np.ones(len(models), bool))
+
+    def parts(block: Array, _: slice) -> tuple[Array, Array]:
+        block = np.ascontiguousarray(block, np.float32)
+        return block[:, :length].copy(), _summaries(block, np.append(0, edges), np.array(_LAGS))
+
+    found = []
+    # Written before it is mapped, so that a full disk is an error and no crash.
     with TemporaryFile() as file:
-        kept = np.memmap(file, np.float32, "w+", shape=(len(models), length))
-
-    def take(block: Array, rows: slice) -> Array:
-        kept[rows] = block[:, :length]
-        return _summaries(
-            np.ascontiguousarray(block, np.float32), np.append(0, edges), np.array(_LAGS)
-        )
-
-    summaries = np.concatenate(list(traces.map(take, "Reading the window")))
+        for part, summary in traces.map(parts, "Reading the window"):
+            file.write(part.data)
+            found.append(summary)
+        file.flush()
+        kept = np.memmap(file, np.float32, "r+", shape=(len(models), length))
+    summaries = np.concatenate(found)
     for model in np.unique(models):
         own = models == model
         mean, swing = summaries[own, :2].mean(axis=0)

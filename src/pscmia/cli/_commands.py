@@ -36,6 +36,10 @@ _Hardenings = Annotated[
         help="Harden the firmware: constant-time, shuffle, delay, mask or full. Repeatable.",
     ),
 ]
+_Cluster = Annotated[
+    str | None,
+    typer.Option(metavar="ADDRESS", help="A Dask scheduler, whose workers share the folder."),
+]
 _MaxAuc = Annotated[
     float | None,
     typer.Option(metavar="X", help="Exit with 3 unless every power attack's AUC is surely below."),
@@ -144,6 +148,7 @@ def _takes_settings(action: Callable[..., None]) -> None:
         max_auc: _MaxAuc = None,
         classifier: _Classifier = None,
         thumbnails: _Thumbnails = None,
+        cluster: _Cluster = None,
         out: Annotated[Path | None, _option("RUN", "The run folder.", "pscmia-run")] = None,
     ) -> None:
         action(
@@ -168,6 +173,7 @@ def _takes_settings(action: Callable[..., None]) -> None:
             max_auc=max_auc,
             classifier=classifier,
             thumbnails=thumbnails,
+            cluster=cluster,
             out=out,
         )
 
@@ -200,9 +206,17 @@ def capture(
     serial_number: Annotated[
         str | None, typer.Option(metavar="TEXT", help="Which of several ChipWhisperers.")
     ] = None,
+    cluster: _Cluster = None,
 ) -> None:
     """Record the traces that a prepared run lacks."""
-    pscmia.capture(run, scope=scope, only=only or (), trigger=trigger, serial_number=serial_number)
+    pscmia.capture(
+        run,
+        scope=scope,
+        only=only or (),
+        trigger=trigger,
+        serial_number=serial_number,
+        cluster=cluster,
+    )
     if only:
         typer.echo(f"{run} holds the {scope} traces of {', '.join(only)}.")
     else:
@@ -226,6 +240,7 @@ def analyze(
     thumbnails: _Thumbnails = None,
     max_auc: _MaxAuc = None,
     seed: Annotated[int | None, _option("S", "Fixes all that is random.", "RUN's, or 0")] = None,
+    cluster: _Cluster = None,
     out: Annotated[Path | None, _option("DIR", "Without RUN: the folder.", "pscmia-run")] = None,
 ) -> None:
     """Run the attacks on a run's traces or on a file's, and write the report."""
@@ -234,6 +249,7 @@ def analyze(
         traces=traces,
         records=records,
         select=select,
+        cluster=cluster,
         out=out,
         attack=attack or None,
         classifier=classifier,
@@ -327,6 +343,7 @@ def study(
     defence: Annotated[
         list[str] | None, _option("NAME", "For defences: just this row. Repeatable.", "all")
     ] = None,
+    cluster: _Cluster = None,
     out: Annotated[Path | None, _option("DIR", "The folder.", "pscmia-study")] = None,
 ) -> None:
     """Reproduce the paper's tables and figures, and measure our own attack, on emulated traces."""
@@ -339,6 +356,7 @@ def study(
         train_size=train_size or (),
         seed=seed or (),
         defence=defence or (),
+        cluster=cluster,
         attack=attack or None,
         out=out,
     )

@@ -12,6 +12,7 @@ from PIL import Image
 
 from pscmia._arrays import Array
 from pscmia._errors import InputError
+from pscmia.data._dataset import check_size
 
 _SIDE = 32
 _RECORD_BYTES = 1 + 3 * _SIDE * _SIDE
@@ -57,14 +58,18 @@ def read_cinic10(path: Path) -> tuple[Array, Array]:
 
 def _files(path: Path, pattern: re.Pattern[str]) -> Iterator[tuple[re.Match[str], bytes]]:
     """Yield the files of a folder or a tar archive whose names inside it match."""
+    total = 0
     if path.is_dir():
         for file in path.rglob("*"):
             if match := pattern.fullmatch(file.relative_to(path).as_posix()):
+                check_size(path, total := total + file.stat().st_size)
                 yield match, file.read_bytes()
         return
     try:
         with tarfile.open(path) as archive:
             for member in archive:
+                # A member that is passed over has to be unpacked all the same.
+                check_size(path, total := total + member.size)
                 match = pattern.fullmatch(member.name)
                 if match and member.isfile() and (content := archive.extractfile(member)):
                     yield match, content.read()

@@ -10,7 +10,7 @@ import numpy as np
 from pscmia._arrays import Array
 from pscmia._errors import InputError, unknown_name
 from pscmia._tables import Table, column_name, one_spelling, plain, read_table
-from pscmia.data._dataset import Dataset, check_size
+from pscmia.data._dataset import Dataset
 
 _TRUTH = {"true": "1", "false": "0"}
 _ROW_NUMBERS = re.compile(r"(unnamed: \d+)?")
@@ -19,8 +19,6 @@ _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 def read_csv(path: Path, label: str | None, group: str | None, ignore: Sequence[str]) -> Dataset:
     """Every other column that has a name holds a number of the record."""
-    # As text in memory, a table takes several times its size.
-    check_size(path, 4 * path.stat().st_size)
     label = column_name(label or "label")
     table = read_table(path, [label], [column_name(group or "group")])
     if table is None:

@@ -13,14 +13,13 @@ from pscmia._errors import InputError
 from pscmia._tables import read_text
 from pscmia.data._dataset import Dataset
 
-_MOST_BYTES = 256 << 20
 _HEADER = re.compile(r"(row|record|member|file|file_?name|name|path|index|indice|id|idx)s?", re.I)
 
 
 def read_members(path: Path, dataset: Dataset) -> Array:
     """Return whether each record is listed: by its row, or by its file's name in a folder."""
-    if not path.is_file() or path.stat().st_size > _MOST_BYTES:
-        raise InputError(f"{path} is not a file of up to {_MOST_BYTES:,} bytes; check --members")
+    if not path.is_file():
+        raise InputError(f"{path} is not a file; check --members")
     count = len(dataset.labels)
     entries = _npy_entries(path, count) if path.suffix == ".npy" else _lines(path)
     if dataset.names:
@@ -47,7 +46,11 @@ def _npy_entries(path: Path, count: int) -> list[str]:
         values = np.lib.format.open_memmap(path, "r")
     except ValueError as error:
         raise InputError(f"{path} cannot be read ({error}); save it with numpy.save") from error
-    if values.squeeze().ndim > 1 or (values.dtype == bool and values.size != count):
+    if (
+        values.squeeze().ndim > 1
+        or values.size > 100 * count
+        or (values.dtype == bool and values.size != count)
+    ):
         raise InputError(f"{path} has the shape {values.shape}, expected rows or {count} booleans")
     listed = np.flatnonzero(values) if values.dtype == bool else values.ravel()
     return [str(each) for each in listed.tolist()]

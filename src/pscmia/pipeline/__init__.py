@@ -3,6 +3,7 @@
 from pscmia.pipeline._api import analyze, audit, capture, prepare
 from pscmia.pipeline._cache import Cache, code_key, content_key
 from pscmia.pipeline._capture import capture_emulated, drop_emulated_traces
+from pscmia.pipeline._cluster import has_cluster, spread
 from pscmia.pipeline._export import export
 from pscmia.pipeline._folder import RunFolder, firmware_file, open_folder
 from pscmia.pipeline._observations import Observations, Sides
@@ -34,9 +35,11 @@ __all__ = [
     "drop_emulated_traces",
     "export",
     "firmware_file",
+    "has_cluster",
     "load_inputs",
     "open_folder",
     "prepare",
     "prepare_folder",
     "resolve_settings",
+    "spread",
 ]

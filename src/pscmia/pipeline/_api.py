@@ -38,7 +38,7 @@ def audit(config: Settings | _Path | None = None, /, **settings: object) -> Audi
     `audit(data="sensor.npz", train_size=500, out="run")`.
     """
     plan = Plan.of(resolve_settings(config, settings))
-    with open_folder(plan.settings.out, create=True) as folder:
+    with open_folder(plan.settings.out, create=True, cluster=plan.settings.cluster) as folder:
         prepare_folder(folder, plan)
         capture_emulated(folder)
         return _analyze_own(folder, plan.settings)
@@ -47,7 +47,7 @@ def audit(config: Settings | _Path | None = None, /, **settings: object) -> Audi
 def prepare(config: Settings | _Path | None = None, /, **settings: object) -> Path:
     """Split, train and build the firmware, with the arguments of `audit`. Return the run folder."""
     plan = Plan.of(resolve_settings(config, settings))
-    with open_folder(plan.settings.out, create=True) as folder:
+    with open_folder(plan.settings.out, create=True, cluster=plan.settings.cluster) as folder:
         prepare_folder(folder, plan)
         return folder.path
 
@@ -59,6 +59,7 @@ def capture(
     only: str | Sequence[str] = (),
     trigger: str = "last-layers",
     serial_number: str | None = None,
+    cluster: str | None = None,
 ) -> Path:
     """Record the traces that a prepared run folder lacks. Return the folder.
 
@@ -69,7 +70,7 @@ def capture(
         raise InputError(unknown_name("scope", str(scope), _SCOPES))
     if trigger not in _TRIGGERS:
         raise InputError(unknown_name("trigger", trigger, _TRIGGERS))
-    with open_folder(Path(run)) as folder:
+    with open_folder(Path(run), cluster=cluster) as folder:
         models = _models(folder.prepared.models, [only] if isinstance(only, str) else only)
         if isinstance(scope, TraceSource):
             capture_measured(folder, lambda _: nullcontext(scope), models)
@@ -88,6 +89,7 @@ def analyze(
     records: _Path | None = None,
     select: str | None = None,
     out: _Path | None = None,
+    cluster: str | None = None,
     attack: str | Sequence[str] | None = None,
     classifier: str | None = None,
     seed: int | None = None,
@@ -111,7 +113,7 @@ def analyze(
         raise InputError("the report of a run folder goes into that folder; leave out --out")
     if traces is None and (records is not None or select is not None):
         raise InputError("--records and --select describe --traces; give that too")
-    with open_folder(Path(run)) as folder:
+    with open_folder(Path(run), cluster=cluster) as folder:
         settings = resolve_settings(folder.manifest.settings, overrides)
         if traces is None:
             return _analyze_own(folder, settings)

@@ -55,7 +55,7 @@ class Cache:
     """A folder of results. Any of them can be deleted, and will be computed again."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self._folder = folder.absolute()
 
     def fetch(
         self, kind: str, key: str, compute: Callable[[], Mapping[str, Array]]

@@ -2,19 +2,17 @@
 
 import shutil
 from collections.abc import Collection
-from dataclasses import dataclass
-from typing import final
-
-import numpy as np
+from pathlib import Path
+from typing import NamedTuple
 
 from pscmia._arrays import Array
 from pscmia._errors import InputError
-from pscmia._parallel import parallel_map
 from pscmia._progress import track
 from pscmia._seeds import generator
 from pscmia.boards import BOARDS
 from pscmia.data import TARGET
 from pscmia.pipeline._cache import code_key, content_key
+from pscmia.pipeline._cluster import spread
 from pscmia.pipeline._folder import RunFolder, firmware_file
 from pscmia.pipeline._manifest import Capture
 from pscmia.pipeline._records import Rows
@@ -22,16 +20,19 @@ from pscmia.sources import EmulatedScope
 from pscmia.traces import TraceStore
 
 
-@final
-@dataclass(frozen=True)
-class _Job:
-    """All that one model's traces come from. It has no label and no membership."""
+class _Job(NamedTuple):
+    """All that some of a model's traces come from. It has no label and no membership."""
 
-    source: EmulatedScope
+    board: str
+    repeats: int
+    profiling: bool
     elf: bytes
     inputs: Array
     seeds: Array
-    key: str
+
+    @property
+    def source(self) -> EmulatedScope:
+        return EmulatedScope(BOARDS[self.board], repeats=self.repeats, profiling=self.profiling)
 
 
 def capture_emulated(folder: RunFolder, models: Collection[str] | None = None) -> None:
@@ -45,11 +46,10 @@ def capture_emulated(folder: RunFolder, models: Collection[str] | None = None) -
             f"{folder.path} holds measured traces, which emulated ones will not replace; "
             "run `pscmia analyze` on it, or use another run folder"
         )
-    rows = Rows.of(folder)
-    jobs = {
-        model: _job(folder, model, rows.inputs[rows.model == model]) for model in prepared.models
-    }
-    keys = {model: job.key for model, job in jobs.items()}
+    known = Rows.of(folder)
+    jobs = {m: _job(folder, m, known.inputs[known.model == m]) for m in prepared.models}
+    code = code_key("emulator", "traces", "boards", "sources")
+    keys = {model: content_key(*job, code) for model, job in jobs.items()}
     drop_emulated_traces(folder, keep=keys.values())
     manifest.capture = Capture(
         source="emulated", prepared_key=prepared.key, repeats=manifest.settings.repeats, stores=keys
@@ -58,14 +58,15 @@ def capture_emulated(folder: RunFolder, models: Collection[str] | None = None) -
     blocks = []
     for model in jobs if models is None else models:
         job = jobs[model]
+        path = folder.store_path(model, keys[model]).absolute()
         store = TraceStore.ensure(
-            folder.store_path(model, job.key),
-            traces=len(job.inputs),
-            samples=job.source.samples,
-            with_ends=model != TARGET,
+            path, traces=len(job.inputs), samples=job.source.samples, with_ends=job.profiling
         )
-        blocks += [(job, store, block) for block in store.lacking()]
-    list(track(parallel_map(_capture_block, blocks), "Emulating traces", len(blocks)))
+        for rows in store.lacking():
+            blocks.append(
+                (job._replace(inputs=job.inputs[rows], seeds=job.seeds[rows]), path, rows)
+            )
+    list(track(spread(_capture_block, blocks), "Emulating traces", len(blocks)))
 
 
 def drop_emulated_traces(folder: RunFolder, keep: Collection[str] = ()) -> None:
@@ -79,17 +80,11 @@ def drop_emulated_traces(folder: RunFolder, keep: Collection[str] = ()) -> None:
 
 def _job(folder: RunFolder, model: str, inputs: Array) -> _Job:
     settings = folder.manifest.settings
-    board = BOARDS[settings.board]
-    source = EmulatedScope(board, repeats=settings.repeats, profiling=model != TARGET)
+    seeds = generator(settings.seed, "bench", model).integers(2**63, size=len(inputs))
     elf = folder.read(firmware_file(model))
-    seeds = generator(settings.seed, "bench", model).integers(
-        2**63, size=len(inputs), dtype=np.int64
-    )
-    code = code_key("emulator", "traces", "boards", "sources")
-    key = content_key(elf, inputs, seeds, settings.board, settings.repeats, code)
-    return _Job(source, elf, inputs, seeds, key)
+    return _Job(settings.board, settings.repeats, model != TARGET, elf, inputs, seeds)
 
 
-def _capture_block(task: tuple[_Job, TraceStore, slice]) -> None:
-    job, store, block = task
-    store.write(block, *job.source.capture(job.elf, job.inputs[block], job.seeds[block]))
+def _capture_block(task: tuple[_Job, Path, slice]) -> None:
+    job, store, rows = task
+    TraceStore(store).write(rows, *job.source.capture(job.elf, job.inputs, job.seeds))

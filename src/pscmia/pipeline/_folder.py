@@ -12,6 +12,7 @@ from pscmia._errors import InputError
 from pscmia._files import write_atomically
 from pscmia.models import Graph
 from pscmia.pipeline._cache import Cache, content_key, npz_arrays
+from pscmia.pipeline._cluster import using_cluster
 from pscmia.pipeline._manifest import FORMAT, Manifest, Prepared, migrated
 
 MANIFEST = "run.json"
@@ -46,11 +47,12 @@ def split_file(model: str) -> str:
 
 @contextmanager
 def open_folder(
-    path: Path, *, create: bool = False, cache: Cache | None = None
+    path: Path, *, create: bool = False, cache: Cache | None = None, cluster: str | None = None
 ) -> Iterator["RunFolder"]:
     """Hold the folder against other processes. Without `create`, it must be a run folder.
 
-    Folders that are given one `cache` share their models and results.
+    Folders that are given one `cache` share their models and results. Meanwhile, tasks go to the
+    Dask scheduler at `cluster`.
     """
     if not create and not (path / MANIFEST).is_file():
         raise InputError(f"{path} is not a run folder; make one with `pscmia prepare --out`")
@@ -63,7 +65,8 @@ def open_folder(
     except filelock.Timeout:
         raise InputError(f"another pscmia is working in {path}; wait for it to end") from None
     try:
-        yield RunFolder(path, cache)
+        with using_cluster(cluster, path):
+            yield RunFolder(path, cache)
     finally:
         lock.release()
 

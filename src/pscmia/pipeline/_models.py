@@ -1,7 +1,8 @@
 """The target and its shadows, trained or taken as they came."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +14,10 @@ from pscmia._seeds import derive_seed, generator
 from pscmia.data import Partition
 from pscmia.evaluation import Interval, share
 from pscmia.models import Dense, Graph, Recipe, float_logits, predicted_labels
-from pscmia.pipeline._cache import Cache
+from pscmia.pipeline._cache import Cache, content_key
+from pscmia.pipeline._cluster import spread
 from pscmia.pipeline._plan import Plan
+from pscmia.pipeline._training import Training
 from pscmia.report import ShadowFigures
 
 # A trained target's accuracies come from at most so many records a side.
@@ -55,8 +58,7 @@ def provide_models(plan: Plan, cache: Cache) -> Models:
     """Train what the plan does not give."""
     *shadows, last = plan.partitions
     if plan.aside is None:
-        tasks = parallel_map(lambda each: _trained(plan, cache, each, plan.recipe), plan.partitions)
-        trained = list(track(tasks, "Training", len(plan.partitions)))
+        trained = _trained(plan, cache, [(e, plan.recipe) for e in plan.partitions], "Training")
         return Models(trained, _accuracies(plan, trained[-1].graph, last), None)
     rng = generator(plan.settings.seed, "accuracy")
     sides = (
@@ -66,16 +68,19 @@ def provide_models(plan: Plan, cache: Cache) -> Models:
     accuracies, recipe = _accuracies(plan, plan.graph, last, *sides), plan.recipe
     if plan.matches_length:
         recipe = _matched_recipe(plan, cache, target, accuracies)
+    # Models without scales need one of ours beside them, even if all shadows are handed in.
+    own = [each for each in shadows if each.model not in plan.given]
+    own = own or ([] if _has_scales(plan.graph) else shadows[:1])
+    ours = _trained(plan, cache, [(each, recipe) for each in own], "Training")
 
-    def provided(partition: Partition) -> Trained:
-        if (graph := plan.given.get(partition.model)) is None:
-            return _trained(plan, cache, partition, recipe)
+    def given(partition: Partition) -> Trained:
+        graph = plan.given[partition.model]
         model = Trained(graph, float_logits(graph, plan.data.x[partition.records]))
-        return model if _has_scales(graph) else _tempered(model, pilot)
+        return model if _has_scales(graph) else _tempered(model, ours[0])
 
-    if not _has_scales(plan.graph):
-        pilot = _trained(plan, cache, shadows[0], recipe)
-    trained = list(track(parallel_map(provided, plan.partitions), "Training", len(plan.partitions)))
+    trained = [
+        given(e) if e.model in plan.given else ours[at] for at, e in enumerate(plan.partitions)
+    ]
     theirs = [_shadow_accuracies(plan, a.graph, b) for a, b in zip(trained, shadows, strict=False)]
     train, test = np.mean(theirs, axis=0)
     match = ShadowFigures(
@@ -89,18 +94,23 @@ def provide_models(plan: Plan, cache: Cache) -> Models:
     return Models(trained, accuracies, match)
 
 
-def _trained(plan: Plan, cache: Cache, partition: Partition, recipe: Recipe) -> Trained:
-    def compute() -> dict[str, Array]:
-        # JAX takes a second to load, and the other stages must run without it.
-        from pscmia.models.training import train
-
+def _trained(
+    plan: Plan, cache: Cache, tasks: Sequence[tuple[Partition, Recipe]], heading: str
+) -> list[Trained]:
+    def task(partition: Partition, recipe: Recipe) -> tuple[Training, Array]:
         data, rows = plan.data, partition.training
         seed = derive_seed(plan.settings.seed, partition.model)
-        graph = train(plan.graph, data.x[rows], data.labels[rows], recipe, seed=seed)
-        return graph.to_arrays() | {"logits": float_logits(graph, data.x[partition.records])}
+        training = Training(cache, plan.graph, data.x[rows], data.labels[rows], recipe, seed)
+        return training, data.x[partition.records]
 
-    arrays = cache.fetch("model", plan.model_key(partition, recipe), compute)
-    return Trained(Graph.from_arrays(arrays), arrays["logits"])
+    return list(track(spread(_train, starmap(task, tasks)), heading, len(tasks)))
+
+
+def _train(task: tuple[Training, Array]) -> Trained:
+    (training, asked), graph = task, task[0].run()
+    key = content_key(training.key, asked)
+    found = training.cache.fetch("logits", key, lambda: {"logits": float_logits(graph, asked)})
+    return Trained(graph, found["logits"])
 
 
 def _accuracies(plan: Plan, graph: Graph, partition: Partition, *sides: Array) -> Accuracies:
@@ -135,8 +145,7 @@ def _matched_recipe(plan: Plan, cache: Cache, target: Trained, goal: Accuracies)
     gaps: dict[int, Array] = {}
     sureness: dict[int, float] = {}
 
-    def attempt(epochs: int) -> None:
-        model = _trained(plan, cache, pilot, base.model_copy(update={"epochs": epochs}))
+    def note(epochs: int, model: Trained) -> None:
         gaps[epochs] = _shadow_accuracies(plan, model.graph, pilot) - goal.values
         if _has_scales(plan.graph):
             sureness[epochs] = _sureness(model.logits) - _sureness(target.logits)
@@ -171,7 +180,13 @@ def _matched_recipe(plan: Plan, cache: Cache, target: Trained, goal: Accuracies)
 
     for lengths in rounds():
         heading = f"Matching: {' and '.join(map(str, sorted(lengths)))} epochs"
-        list(track(parallel_map(attempt, lengths), heading, len(lengths)))
+        tasks = [(pilot, base.model_copy(update={"epochs": epochs})) for epochs in lengths]
+        list(
+            parallel_map(
+                lambda each: note(*each),
+                zip(lengths, _trained(plan, cache, tasks, heading), strict=True),
+            )
+        )
     return base.model_copy(update={"epochs": best()})
 
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self, TypeAlias, final
 
-from pscmia._arrays import Array
 from pscmia.boards import BOARDS
 from pscmia.data import (
     PAPER_SIDE,
@@ -123,22 +122,13 @@ class Plan:
         scheme = "bitnet" if self.graph.input_scale is None else "int8"
         return recipe_for(None, scheme, self.settings.training)
 
-    def model_key(self, partition: Partition, recipe: Recipe) -> str:
-        """Return the key of all that a model that is trained here, and its logits, depend on."""
-        graph, rows = self.graph, partition.training
-        training = recipe, self.settings.seed, partition.model, code_key("models")
-        data: tuple[Array, ...] = self.data.x[rows], self.data.labels[rows]
-        return content_key(
-            *graph.to_arrays().values(), training, *data, self.data.x[partition.records]
-        )
-
     def key(self) -> str:
         """Return the key of all that the stage's files depend on."""
-        data, parts = self.data, list[object]()
+        data, parts = self.data, list[object](self.graph.to_arrays().values())
+        parts += self.recipe, self.settings.seed, code_key("models")
         for each in self.partitions:
-            rows = each.records
-            parts += self.model_key(each, self.recipe), rows, each.member, each.training
-            parts += data.labels[rows], data.units[rows]
+            for rows in (each.records, each.training):
+                parts += rows, data.x[rows], data.labels[rows], data.units[rows]
         for graph in self.given.values():
             parts += graph.to_arrays().values()
         for rows in (self.aside.pool, self.aside.outsiders) if self.aside else ():

@@ -7,15 +7,16 @@ from typing import NamedTuple, Self, final
 import numpy as np
 
 from pscmia._arrays import Array
-from pscmia._parallel import parallel_map
 from pscmia._progress import track
 from pscmia._seeds import derive_seed, generator
 from pscmia.data import TARGET, apportion, training_rows
 from pscmia.models import Graph, float_logits
-from pscmia.pipeline._cache import code_key, content_key, npz_arrays
+from pscmia.pipeline._cache import Cache, code_key, content_key, npz_arrays
+from pscmia.pipeline._cluster import spread
 from pscmia.pipeline._folder import POOL, RunFolder
 from pscmia.pipeline._records import Rows
 from pscmia.pipeline._settings import Settings
+from pscmia.pipeline._training import Training
 
 
 class Pool(NamedTuple):
@@ -63,39 +64,34 @@ class References:
         """Return as many as the settings ask for, or else the attack's `usual` number."""
         count = self._settings.references or usual
         if lacking := range(len(self._models), count):
-            _ = self._basis
-            self._models += track(
-                parallel_map(self._train, lacking), "Reference models", len(lacking)
-            )
+            # One by one, since each holds its own copy of the records.
+            tasks = spread(_train, map(self._training, lacking))
+            self._models += track(tasks, "Reference models", len(lacking))
         return self._models[:count]
 
     @cached_property
     def _basis(self) -> tuple[Pool, Graph]:
-        """Training takes a graph's layers, and none of its weights."""
         return Pool.of(self._folder), self._folder.graph(TARGET)
 
-    def _train(self, number: int) -> "_Reference":
+    def _training(self, number: int) -> tuple[Training, Array]:
+        """Return it, and the groups that it sees."""
         settings, match, (pool, graph) = self._settings, self._folder.prepared.shadows, self._basis
         rng = generator(settings.seed, "reference records", number)
         rows = training_rows(pool.label, pool.group, pool.wanted, rng)
         given = pool.inputs[rows], pool.label[rows], match.recipe if match else settings.training
         seed = derive_seed(settings.seed, "reference", number)
-        key = content_key(*graph.to_arrays().values(), *given, seed, code_key("models"))
+        return Training(self._folder.cache, graph, *given, seed), pool.group[rows]
 
-        def compute() -> dict[str, Array]:
-            # JAX takes a second to load, and a repeated analysis runs without it.
-            from pscmia.models.training import train
 
-            return train(graph, *given, seed=seed).to_arrays()
-
-        trained = Graph.from_arrays(self._folder.cache.fetch("reference", key, compute))
-        return _Reference(self._folder, trained, key, pool.group[rows])
+def _train(task: tuple[Training, Array]) -> "_Reference":
+    training, groups = task
+    return _Reference(training.cache, training.run(), training.key, groups)
 
 
 @final
 class _Reference:
-    def __init__(self, folder: RunFolder, graph: Graph, key: str, groups: Array) -> None:
-        self._cache, self._graph, self._key, self.groups = folder.cache, graph, key, groups
+    def __init__(self, cache: Cache, graph: Graph, key: str, groups: Array) -> None:
+        self._cache, self._graph, self._key, self.groups = cache, graph, key, groups
 
     def logits(self, inputs: Array) -> Array:
         return self._answers("logits", inputs, lambda logits: logits)

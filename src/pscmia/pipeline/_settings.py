@@ -38,6 +38,7 @@ _CHOICES: dict[str, Collection[str]] = {
 _PRESET, _OWN = ("arch", "hidden"), ("layers", "input_shape")
 _GIVEN = ("model", "members", "scale", "offset", "shadow_models")
 _PATHS = ("model", "members", "shadow_models", "out")
+_LONGEST_FILE = 1 << 20
 _LARGEST_INPUT = 1 << 19
 _Length = Annotated[StrictInt, Field(ge=1)]
 
@@ -65,15 +66,16 @@ class Settings(BaseModel):
     board: str = "stm32f3"
     harden: tuple[str, ...] = ()
     train_size: StrictInt | None = Field(default=None, ge=1)
-    shadows: StrictInt = Field(default=4, ge=1)
+    shadows: StrictInt = Field(default=4, ge=1, le=1000)
     repeats: StrictInt = Field(default=5, ge=1, le=MOST_REPEATS)
     seed: StrictInt = Field(default=0, ge=0)
     attack: tuple[str, ...] = Field(default=DEFAULT_ATTACKS, min_length=1)
     classifier: str = "extra_trees"
-    references: StrictInt | None = Field(default=None, ge=2)
+    references: StrictInt | None = Field(default=None, ge=2, le=10_000)
     max_auc: float | None = Field(default=None, ge=0.5, le=1)
     thumbnails: StrictBool = False
     training: Recipe = Recipe()
+    cluster: str | None = Field(default=None, exclude=True)
     out: Path = Field(default=Path("pscmia-run"), exclude=True)
 
     @field_validator("data", mode="before")
@@ -195,6 +197,8 @@ def resolve_settings(
 
 def _read_toml(path: Path) -> dict[str, Any]:
     try:
+        if path.stat().st_size > _LONGEST_FILE:
+            raise InputError(f"{path} has over {_LONGEST_FILE:,} bytes; give data with --data")
         values = _with_underscores(tomllib.loads(path.read_text("utf-8-sig")))
     except OSError as error:
         raise InputError(f"{path} cannot be read ({error.strerror}); check the path") from error

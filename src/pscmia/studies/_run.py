@@ -12,9 +12,20 @@ from pathlib import Path
 from typing import TypeAlias, final
 
 from pscmia._errors import InputError, unknown_name
+from pscmia._progress import track
 from pscmia.attacks import LABEL_ONLY_REFERENCES, PAPER_ATTACKS, REFERENCES
 from pscmia.boards import BOARDS
-from pscmia.pipeline import Plan, RunFolder, Settings, load_inputs, open_folder, resolve_settings
+from pscmia.pipeline import (
+    Cache,
+    Plan,
+    RunFolder,
+    Settings,
+    has_cluster,
+    load_inputs,
+    open_folder,
+    resolve_settings,
+    spread,
+)
 from pscmia.sources import EmulatedScope
 from pscmia.studies._budget import Budget
 from pscmia.studies._cell import Cell, data_name, open_cell
@@ -48,6 +59,7 @@ STUDIES: dict[str, type[Study]] = {
     "defences": Defences,
 }
 _ALL = "all"
+_RUNS = "runs"
 
 
 @final
@@ -106,8 +118,15 @@ def study(
     plans, cells_of = _plan(grids)
     path = base.out if "out" in base.model_fields_set else Path("pscmia-study")
     _state_disk_need(path, list(plans.values()))
-    with open_folder(path, create=True) as folder:
+    with open_folder(path, create=True, cluster=base.cluster) as folder:
         folder.check_replaceable([INDEX, *(n for key in studies for n in own_files(folder, key))])
+        if has_cluster():
+            # The workers fill the cache, a cell each. The loop below then only reads it.
+            tasks = (
+                (plan, path.absolute(), [name for name in studies if key in cells_of[name]])
+                for key, plan in plans.items()
+            )
+            list(track(spread(_measure_ahead, tasks), "Cells", len(plans)))
         # Every study has its turn while a cell's traces are on the disk.
         for number, (key, plan) in enumerate(plans.items(), start=1):
             with _open(folder, plan, f"Cell {number} of {len(plans)}") as cell:
@@ -122,6 +141,13 @@ def study(
         write_index(folder, STUDIES)
     tables = {key: {table.name: table for table in each.tables} for key, each in studies.items()}
     return StudyResult(path / INDEX, tables)
+
+
+def _measure_ahead(task: tuple[Plan, Path, list[str]]) -> None:
+    plan, path, names = task
+    with open_cell(plan, path / _RUNS, Cache(path / "cache")) as cell:
+        for name in names:
+            STUDIES[name]().measure(cell)
 
 
 def _values(base: Settings, axis: str, given: object) -> Sequence[object]:
@@ -206,7 +232,7 @@ def _open(folder: RunFolder, plan: Plan, heading: str) -> AbstractContextManager
     print(
         f"{heading}: {cell}, {settings.train_size} members, seed {settings.seed}", file=sys.stderr
     )
-    return open_cell(plan, folder.path / "runs", folder.cache)
+    return open_cell(plan, folder.path / _RUNS, folder.cache)
 
 
 def _reopen(folder: RunFolder, plans: Sequence[Plan]) -> Iterator[AbstractContextManager[Cell]]:
