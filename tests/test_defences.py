@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import SMALL, read_csv
+from helpers import SMALL, read_csv, save_noise
 from sklearn.metrics import roc_auc_score
 
 import pscmia
@@ -18,8 +18,9 @@ from pscmia.traces import Traces
 
 
 @pytest.fixture(scope="module")
-def study(small_data, tmp_path_factory):
-    options = {"data": small_data, "defence": ["none", "pad", "full"], **SMALL}
+def study(tmp_path_factory):
+    data = save_noise(tmp_path_factory.mktemp("data") / "x.npz", classes=tuple("abcdef"), each=200)
+    options = {"data": data, "defence": ["none", "pad", "full"], **SMALL}
     result = pscmia.study("defences", out=tmp_path_factory.mktemp("defences"), **options)
     return result.page.parent / "defences"
 

@@ -17,8 +17,8 @@ from pscmia.attacks._difficulty import centred, difficulty
 from pscmia.attacks._localise import LONGEST_WINDOW
 from pscmia.attacks._products import Terms, regressed
 from pscmia.attacks._recovery import MOST_TURNS, read_logits
-from pscmia.attacks._survey import Kept, find_window, keep, order_free_facts, surprises
-from pscmia.attacks._turns import LoopTurns, find_loops, no_turns
+from pscmia.attacks._survey import Kept, find_windows, keep, order_free_facts, surprises
+from pscmia.attacks._turns import EXAMPLES, LoopTurns, find_loops, no_turns
 from pscmia.traces import Traces
 
 _SUMMARY_COMPONENTS = 12
@@ -32,12 +32,12 @@ def adapt(profiling: Candidates, target: Candidates, means: Means) -> Extracted:
     assert profiling.logits is not None
     usual, whole = difficulty(profiling, means)[..., 0], profiling.whole
     with threadpool_limits(1):
-        window, is_found = find_window(profiling, usual, means.seed)
+        candidates = find_windows(profiling, usual, means.seed)
+        window = _best_window(profiling, candidates)
         kept = keep(whole, window, profiling.models), keep(target.whole, window, target.models)
         terms, hints = _hints(profiling, target, kept, usual)
         windows = [Traces.from_array(each.window) for each in kept]
-        kind = {"any_order": True, "by_cycle": whole.window < LONGEST_WINDOW}
-        loops = find_loops(windows[0], profiling.logits, **kind) if is_found else None
+        loops = _loops(windows[0], profiling) if candidates else None
         if loops:
             for more in _unshuffled(loops, windows, profiling, means.seed):
                 hints = [np.concatenate(pair, axis=-1) for pair in zip(hints, more, strict=True)]
@@ -53,7 +53,29 @@ def adapt(profiling: Candidates, target: Candidates, means: Means) -> Extracted:
         for name, layer in zip(whole.names, whole.layers, strict=True)
         if layer.start < window.stop and window.start < layer.stop
     )
-    return Extracted(features[0], features[1], _remark(where, is_found, loops, terms))
+    return Extracted(features[0], features[1], _remark(where, bool(candidates), loops, terms))
+
+
+def _best_window(profiling: Candidates, candidates: list[slice]) -> slice:
+    """Return the one with the clearest loops. Without any, the end of the inference."""
+    whole, first = profiling.whole, np.arange(len(profiling.labels)) < EXAMPLES
+    assert whole is not None
+
+    def worth(window: slice) -> float:
+        loops = _loops(whole.read([window], first), profiling)
+        return sum(anchor.worth for anchor in loops.anchors) if loops else 0
+
+    if len(candidates) > 1:
+        return max(candidates, key=worth)
+    end = whole.layers[-1].stop
+    return candidates[0] if candidates else slice(max(end - whole.window, 0), end)
+
+
+def _loops(windows: Traces, profiling: Candidates) -> LoopTurns | None:
+    assert profiling.whole is not None
+    assert profiling.logits is not None
+    by_cycle = profiling.whole.window < LONGEST_WINDOW
+    return find_loops(windows, profiling.logits, any_order=True, by_cycle=by_cycle)
 
 
 def _hints(

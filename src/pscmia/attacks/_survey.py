@@ -14,6 +14,7 @@ from pscmia.attacks._difficulty import centred, margins
 
 # The search looks at as many traces as have so many cycles, within these limits.
 _CYCLES, _FEWEST_TRACES, _MOST_TRACES = 1.5e9, 200, 2000
+_STRONG = 0.1
 _SUMMARISED_POINTS = 4096
 _LAGS = (1, 2, 3, 4, 6, 8, 12, 16)
 
@@ -50,10 +51,11 @@ def surprises(facts: Array, expected: Array, models: Array) -> Array:
     return np.asarray(basis[:, sizes >= 1e-4 * sizes[0]], np.float32)
 
 
-def find_window(profiling: Candidates, usual: Array, seed: int) -> tuple[slice, bool]:
-    """Return the span whose values or whose squares follow the logits most, and whether any does.
+def find_windows(profiling: Candidates, usual: Array, seed: int) -> list[slice]:
+    """Return spans whose values or whose squares follow the logits, the densest first.
 
-    `usual` are the references' logits. Where nothing shows, the span ends with the inference.
+    `usual` are the references' logits. A branch shifts all that comes after it, and that echo can
+    outweigh its source. So the first strong point and the start of the layer are offered too.
     """
     whole, logits = profiling.whole, profiling.logits
     assert whole is not None
@@ -92,13 +94,18 @@ def find_window(profiling: Candidates, usual: Array, seed: int) -> tuple[slice, 
     bars = chi2.isf(1e-3 / points, basis.shape[1]) * np.array([[1], [2]])
     excess = np.maximum(explained - bars, 0).max(axis=0).astype(np.float64) ** 2
     if not excess.any():
-        return slice(points - length, points), False
+        return []
     sums = np.concatenate([[0], np.cumsum(excess)])
     start = int(np.argmax(sums[length:] - sums[:-length]))
     # Shifted turns correlate less than the first ones, so most of the room goes after the leak.
     middle = np.searchsorted(sums, (sums[start] + sums[start + length]) / 2)
-    start = int(np.clip(middle - length // 3, 0, points - length))
-    return slice(start, start + length), True
+    onset = np.argmax(excess >= _STRONG * excess[start : start + length].max())
+    layer = next(each for each in whole.layers if middle < each.stop)
+    starts: list[int] = []
+    for place in (middle, onset, layer.start):
+        start = int(np.clip(place - length // 3, 0, points - length))
+        starts += [start] if all(abs(start - other) > length // 8 for other in starts) else []
+    return [slice(start, start + length) for start in starts]
 
 
 def keep(whole: Whole, window: slice, models: Array) -> Kept:

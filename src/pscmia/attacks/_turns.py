@@ -10,7 +10,7 @@ from pscmia.attacks._anchors import Anchor, find_anchors, snippets
 from pscmia.attacks._localise import LONGEST_WINDOW
 from pscmia.traces import PrincipalComponents, Traces
 
-_EXAMPLES = 250
+EXAMPLES = 250
 _MOST_DIRECTIONS = 128
 # The anchors' lengths suit about 4 samples a clock. A scope may take more or fewer.
 _RATES, _RATES_BY_CYCLE = (1, 1 / 4, 4), (4, 1)
@@ -31,11 +31,11 @@ def find_loops(
     traces: Traces, logits: Array, *, any_order: bool = False, by_cycle: bool = False
 ) -> "LoopTurns | None":
     """Return any loops over the classes. Traces that are `by_cycle` have one sample a cycle."""
-    first = traces.take(np.arange(len(traces)) < _EXAMPLES)
+    first = traces.take(np.arange(len(traces)) < EXAMPLES)
     examples = np.concatenate([block.read() for block in first.blocks])
     found, worth = {}, {}
     for rate in _RATES_BY_CYCLE if by_cycle else _RATES:
-        found[rate] = find_anchors(_resampled(examples, rate), logits[:_EXAMPLES], any_order)
+        found[rate] = find_anchors(_resampled(examples, rate), logits[:EXAMPLES], any_order)
         worth[rate] = sum(anchor.worth for anchor in found[rate])
         if worth[rate] > _CLEAR:
             break
