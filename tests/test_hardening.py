@@ -126,7 +126,7 @@ def test_hardened_firmware_predicts_the_same(board, model, names, count):
 def streams(device, record, seed):
     device.random = np.random.PCG64(seed)
     device.load(record)
-    steps = device.machine.trace(symbols.END, budget=4_000_000)
+    steps = device.machine.trace(symbols.END, budget=4_000_000, registers=False)
     return steps.instructions["address"].tobytes(), steps.accesses["address"].tobytes()
 
 

@@ -34,7 +34,7 @@ class Translation:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         # The stream of steps is for checking, and optimising it takes longer than running it.
-        level = 0 if variant.recorder is StepRecorder else 2
+        level = 0 if issubclass(variant.recorder, StepRecorder) else 2
         machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
             cpu=llvm.get_host_cpu_name(),
             features=llvm.get_host_cpu_features().flatten(),

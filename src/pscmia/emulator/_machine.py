@@ -15,7 +15,13 @@ from pscmia.emulator._jit import Translation, translation_of
 from pscmia.emulator._lift import likely_targets
 from pscmia.emulator._memory import Wiring
 from pscmia.emulator._program import Program
-from pscmia.emulator._recorders import ActivityRecorder, CycleRecorder, Recorder, StepRecorder
+from pscmia.emulator._recorders import (
+    ActivityRecorder,
+    AddressRecorder,
+    CycleRecorder,
+    Recorder,
+    StepRecorder,
+)
 from pscmia.emulator._translate import Variant
 from pscmia.firmware import MemoryMap
 
@@ -47,8 +53,9 @@ class Snapshot(NamedTuple):
 class Steps:
     """The instruction stream and the address stream of a run, as record arrays.
 
-    `instructions` has the fields `cycle`, `address` and one for each of `Core.visible`, as they
-    were before the instruction. `accesses` has `cycle`, `address`, `size`, `is_write` and `value`.
+    `instructions` has the fields `cycle`, `address` and with `registers` one for each of
+    `Core.visible`, as it was before the instruction.
+    `accesses` has `cycle`, `address`, `size`, `is_write` and `value`.
     """
 
     instructions: Array
@@ -158,11 +165,14 @@ class Machine:
             self._slots[Slot.ACTIVITY] = self._activity.ctypes.data
         return self._activity[: self._call(ActivityRecorder, until, budget)]
 
-    def trace(self, until: str | None, *, budget: int = _STEP_BUDGET) -> Steps:
+    def trace(
+        self, until: str | None, *, budget: int = _STEP_BUDGET, registers: bool = True
+    ) -> Steps:
         """Run, and return every instruction and every memory access."""
-        rows = budget + self._translation(StepRecorder).overrun
+        recorder = StepRecorder if registers else AddressRecorder
+        rows = budget + self._translation(recorder).overrun
         fields = {
-            Slot.STEPS: ("cycle", "address", *self._core.visible),
+            Slot.STEPS: ("cycle", "address", *(self._core.visible if registers else ())),
             Slot.ACCESSES: ("cycle", "address", "size", "is_write", "value"),
         }
         streams = {
@@ -171,7 +181,7 @@ class Machine:
         }
         for slot, stream in streams.items():
             self._slots[slot] = stream.ctypes.data
-        self._call(StepRecorder, until, budget)
+        self._call(recorder, until, budget)
         return Steps(
             *(
                 stream[: (self._slots[slot] - stream.ctypes.data) // stream.itemsize].copy()

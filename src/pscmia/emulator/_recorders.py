@@ -6,7 +6,7 @@ fetches the next instruction.
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import final
+from typing import ClassVar, final
 
 from llvmlite import ir
 
@@ -151,7 +151,6 @@ class ActivityRecorder(Recorder):
         self._frame.store(self._frame.at(here, 2), self._cursor)
 
 
-@final
 class StepRecorder(Recorder):
     """Writes a row of 32-bit fields before each instruction, and one for each memory access.
 
@@ -159,10 +158,12 @@ class StepRecorder(Recorder):
     the size, whether it is a write, and the value.
     """
 
+    with_registers: ClassVar[bool] = True
+
     def __init__(self, frame: Frame, core: Core, registers: Cells) -> None:
         self._frame, self._registers = frame, registers
         self._cycles = CycleRecorder(frame, core, registers)
-        self._visible = [core.varnodes[name] for name in core.visible]
+        self._visible = [core.varnodes[name] for name in core.visible if self.with_registers]
 
     def over_budget(self) -> ir.Value:
         return self._cycles.over_budget()
@@ -191,3 +192,10 @@ class StepRecorder(Recorder):
         for index, field in enumerate(fields):
             frame.store(resize(frame.builder, field, _FIELD), frame.at(row, 4 * index))
         frame.put(slot, frame.at(row, 4 * len(fields)))
+
+
+@final
+class AddressRecorder(StepRecorder):
+    """The same without the registers, which take most of the time to translate."""
+
+    with_registers = False
