@@ -123,7 +123,7 @@ def test_label_only_finds_the_members_of_a_model_that_memorises(small_data, run)
         data=small_data, out=run, attack="label_only", **SMALL | {"references": 8}
     )
     assert result.attacks["label_only"].auc > 0.7
-    assert len(list((run / "cache").glob("reference-*"))) == 8
+    assert len(list((run / "cache").glob("model-*"))) == 3 + 8
 
 
 def test_no_reference_trains_on_a_record_of_the_target(run, small_result):
