@@ -1,9 +1,13 @@
+import os
 import shutil
 
 import pytest
 from helpers import SMALL, save_noise
 
 import pscmia
+
+# The workers start after this. Each has a core, and a second BLAS thread would only spin on it.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 @pytest.fixture(scope="session")

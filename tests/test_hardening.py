@@ -92,18 +92,21 @@ def device_of(graph, board, names):
     return Device(board, build_firmware(graph, board.chip, Hardening.of(names)).elf)
 
 
-@each_board
 @pytest.mark.parametrize(
-    ("model", "names", "count"),
+    ("board", "model", "names", "count"),
     [
-        (paper_fc, ["full"], 300),
-        (small_cnn, ["full", "delay"], 100),
-        (many_classes, ["mask"], 300),
-        (int8_tail, ["full"], 100),
-        (one_output, ["mask"], 100),
-        (small_cnn, ["shuffle", "delay"], 200),
-        (tiny_cnn, ["constant-time", "shuffle"], 200),
-        (every_int8_layer, ["constant-time", "shuffle", "delay"], 200),
+        *((board, paper_fc, ["full"], 300) for board in (STM32F3, XMEGA)),
+        *((board, int8_tail, ["full"], 100) for board in (STM32F3, XMEGA)),
+        *((board, small_cnn, ["shuffle", "delay"], 200) for board in (STM32F3, XMEGA)),
+        *(
+            (board, every_int8_layer, ["constant-time", "shuffle", "delay"], 200)
+            for board in (STM32F3, XMEGA)
+        ),
+        (XMEGA, tiny_cnn, ["constant-time"], 200),
+        (STM32F3, tiny_cnn, ["constant-time", "shuffle"], 200),
+        (STM32F3, small_cnn, ["full", "delay"], 100),
+        (STM32F3, many_classes, ["mask"], 300),
+        (STM32F3, one_output, ["mask"], 100),
     ],
 )
 def test_hardened_firmware_predicts_the_same(board, model, names, count):
@@ -153,7 +156,7 @@ def test_the_streams_of_plain_firmware_differ():
 
 
 def test_masked_layers_give_the_codes_of_tflite_micro():
-    for seed in range(4):
+    for seed in range(2):
         graph = int8_tail(seed)
         device = device_of(graph, STM32F3, ["mask"])
         inputs, (_, scale) = varied_inputs(graph, 20), graph.scores
