@@ -22,7 +22,7 @@ SAMPLES = 6000
 
 
 class Ignorant:
-    records = np.empty(0)
+    groups = np.empty(0)
 
     def logits(self, inputs):
         return np.zeros((len(inputs), CLASSES), np.float32)
