@@ -138,13 +138,17 @@ def test_edited_files_are_never_replaced_and_other_files_stay(run, audit):
     assert_refused(run, lambda: pscmia.analyze(run), "scores.csv was written or changed")
 
 
-def test_a_stored_folder_of_format_1_opens_whole(tmp_path):
-    with zipfile.ZipFile(Path(__file__).parent / "stored/format-1.zip") as archive:
+@pytest.mark.parametrize(
+    ("format", "attacks"), [(1, ("loss", "shadow", "correctness")), (2, ("loss", "correctness"))]
+)
+def test_a_stored_folder_of_each_format_opens_whole(tmp_path, format, attacks):
+    """That of format 2 has a given int8 model, groups and hardened firmware."""
+    with zipfile.ZipFile(Path(__file__).parent / f"stored/format-{format}.zip") as archive:
         archive.extractall(tmp_path)
     stored = read_csv(tmp_path / "scores.csv")
     for result in (pscmia.analyze(tmp_path), pscmia.analyze(pscmia.capture(tmp_path))):
         assert result.records.tolist() == [int(row["record"]) for row in stored]
-        for name in ("loss", "shadow", "correctness"):
+        for name in attacks:
             expected = [float(row[name]) for row in stored]
             np.testing.assert_allclose(result.scores[name], expected, atol=1e-4)
         assert (result.traces.profiling, result.traces.left_out) == (8, {})
