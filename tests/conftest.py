@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 
@@ -8,6 +9,8 @@ import pscmia
 
 # The workers start after this. Each has a core, and a second BLAS thread would only spin on it.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# A translation makes millions of objects, and a worker's heap takes long to search.
+gc.set_threshold(100_000, 20, 20)
 
 
 @pytest.fixture(scope="session")

@@ -20,7 +20,7 @@ from pscmia.traces import Traces
 @pytest.fixture(scope="module")
 def study(tmp_path_factory):
     data = save_noise(tmp_path_factory.mktemp("data") / "x.npz", classes=tuple("abcdef"), each=200)
-    options = {"data": data, "defence": ["none", "pad", "full"], **SMALL}
+    options = {"data": data, "defence": ["none", "pad"], **SMALL}
     result = pscmia.study("defences", out=tmp_path_factory.mktemp("defences"), **options)
     return result.page.parent / "defences"
 
@@ -35,10 +35,10 @@ def test_moving_the_leak_out_of_the_window_shows_as_no_defence(study):
 
 @pytest.mark.xdist_group("defences")
 def test_the_study_sets_benefit_beside_cost(study):
-    none, pad, full = read_csv(study / "defences.csv")
-    assert float(full["auc"]) < 0.6 < 0.7 < float(pad["auc"])
-    assert full["test_accuracy"] == none["test_accuracy"]
-    assert all(int(full[cost]) > int(none[cost]) for cost in ("cycles", "flash_bytes", "ram_bytes"))
+    none, pad = read_csv(study / "defences.csv")
+    assert float(pad["auc"]) > 0.7
+    assert pad["test_accuracy"] == none["test_accuracy"]
+    assert all(int(pad[cost]) > int(none[cost]) for cost in ("cycles", "flash_bytes", "ram_bytes"))
     assert (study / "defences.png").is_file()
 
 

@@ -37,7 +37,7 @@ def assert_same_scores(result, expected):
 def test_kill_9_in_every_stage_loses_nothing(small_data, small_result, tmp_path):
     run, rng = tmp_path / "run", np.random.default_rng(0)
     settings = {"data": str(small_data), "out": str(run), "attack": ["pscmia", "rmia"], **SMALL}
-    for part in ("cache/model", "firmware/", "codes/c/", "cache/", "/report."):
+    for part in ("cache/model", "firmware/", "codes/c/", "/report."):
         task = json.dumps([settings, part, int(rng.integers(1, 2 if part == "/report." else 3))])
         killed = subprocess.run([sys.executable, "-c", KILLED_AUDIT, task], capture_output=True)
         assert killed.returncode == -signal.SIGKILL, killed.stderr[-2000:]

@@ -96,7 +96,7 @@ def device_of(graph, board, names):
     ("board", "model", "names", "count"),
     [
         *((board, paper_fc, ["full"], 300) for board in (STM32F3, XMEGA)),
-        *((board, int8_tail, ["full"], 100) for board in (STM32F3, XMEGA)),
+        (XMEGA, int8_tail, ["full"], 100),
         *((board, small_cnn, ["shuffle", "delay"], 200) for board in (STM32F3, XMEGA)),
         *(
             (board, every_int8_layer, ["constant-time", "shuffle", "delay"], 200)

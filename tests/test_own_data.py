@@ -70,6 +70,7 @@ def test_columns_are_chosen_by_name_and_numbered_classes_sort_as_numbers(tmp_pat
     ("text", "reading", "words"),
     [
         (TABLE.replace("label", "class"), {}, "no header line with a column 'label'"),
+        (TABLE.replace("group", "who"), {"group": "group"}, "unknown column 'group'"),
         (TABLE, {"group": "patient"}, "unknown column 'patient'"),
         (TABLE.replace("group", "patient"), {}, "line 2: patient is 'ann', expected a number"),
         (TABLE.replace("45", ""), {}, "line 3: age is empty"),

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import SMALL, contents, read_csv, write_csv
+from pydantic_core import to_json
 
 import pscmia
 from pscmia import InputError
@@ -28,7 +29,7 @@ def stamps(run, *folders):
 def edit_manifest(run, change):
     manifest = json.loads((run / "run.json").read_text())
     change(manifest)
-    (run / "run.json").write_text(json.dumps(manifest, indent=2))
+    (run / "run.json").write_bytes(to_json(manifest, indent=2))
 
 
 def assert_refused(run, action, words):
@@ -85,7 +86,7 @@ def test_lost_and_damaged_parts_are_made_again(run, audit, small_result):
     assert contents(run / "traces") == expected
 
 
-@pytest.mark.parametrize("writes", [1, 2, 4, 7, 13])
+@pytest.mark.parametrize("writes", [1, 2, 7, 10, 16])
 def test_an_interrupted_prepare_goes_on_and_is_never_analysed(run, small_data, monkeypatch, writes):
     settings = {"data": small_data, "out": run, **SMALL, "seed": 1}
     remaining, sync = iter(range(writes)), os.fsync
@@ -100,7 +101,7 @@ def test_an_interrupted_prepare_goes_on_and_is_never_analysed(run, small_data, m
         with pytest.raises(OSError, match="No space"):
             pscmia.prepare(**settings)
     assert not list(run.rglob("*.partial"))
-    if writes > 3:
+    if writes > 6:  # Three models and their logits come first.
         with pytest.raises(InputError, match="not fully prepared"):
             pscmia.analyze(run)
     fresh = pscmia.prepare(**settings | {"out": run.parent / "fresh"})

@@ -2,7 +2,7 @@
 
 Usage: python make_data.py [OUT.npz]
 
-The recordings (Burns et al.) come with the package `seglearn`: three axes of acceleration and three
+The recordings (David Burns) come with the package `seglearn`: three axes of acceleration and three
 of rotation, at 50 Hz. The windows of one recording are much alike, so each recording is a group.
 """
 

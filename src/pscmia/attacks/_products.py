@@ -11,11 +11,14 @@ from scipy.stats import norm
 
 from pscmia._arrays import Array
 from pscmia._parallel import parallel_map
+from pscmia.attacks._survey import by_model
 
 # Pairs are sought among the points that vary most, as those that hold a share do.
 _PAIRED_POINTS = 1024
 _MOST_TRACES = 8000
 _MOST_POINTS, _MOST_PAIRS = 384, 256
+# About so much of a cycle's pulse is left in the next.
+_TAIL = 0.4
 _FOLDS = 5
 _BLOCK = 1000
 
@@ -64,13 +67,11 @@ def _strongest(strength: Array, most: int, facts: Array) -> Array:
 
 def _centred(window: Array, rows: Array, points: Array, models: Array) -> Array:
     """Return the points less their mean for each model, and less the tail of the point before."""
-    values, own = np.empty((len(rows), len(points)), np.float32), models[rows]
+    values, before = np.empty((len(rows), len(points)), np.float32), np.maximum(points - 1, 0)
     for at in range(0, len(rows), _BLOCK):
         block = window[rows[at : at + _BLOCK]]
-        values[at : at + _BLOCK] = block[:, points] - 0.4 * block[:, np.maximum(points - 1, 0)]
-    for model in np.unique(own):
-        values[own == model] -= values[own == model].mean(axis=0)
-    return values
+        values[at : at + _BLOCK] = block[:, points] - _TAIL * block[:, before]
+    return by_model(values, models[rows])
 
 
 def regressed(known: Array, truth: Array, asked: Array) -> tuple[Array, Array]:

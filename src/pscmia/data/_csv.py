@@ -27,11 +27,13 @@ def read_csv(path: Path, label: str | None, group: str | None, ignore: Sequence[
             "with --label"
         )
     header, ignored = table.header, [column_name(name) for name in ignore]
-    group = column_name(group) if group else "group" if "group" not in (label, *ignored) else None
-    for name in (*ignored, *([group] if group and group != "group" else [])):
+    if not group and "group" in header and "group" not in (label, *ignored):
+        group = "group"
+    group = group and column_name(group)
+    for name in (*ignored, *filter(None, [group])):
         if name not in header:
             raise InputError(f"{path}: {unknown_name('column', name, header[:50])}")
-    named = [name for name in (label, group) if name in header]
+    named = [name for name in (label, group) if name]
     columns = [
         at
         for at, name in enumerate(header)
