@@ -47,7 +47,9 @@ def surprises(facts: Array, expected: Array, models: Array) -> Array:
     That follows from the input, which shows all through the first layer and is no secret.
     """
     facts, expected = (by_model(each, models).astype(np.float64) for each in (facts, expected))
-    basis, sizes, _ = np.linalg.svd(facts - expected @ np.linalg.lstsq(expected, facts)[0], False)
+    basis, sizes, _ = np.linalg.svd(
+        facts - expected @ np.linalg.lstsq(expected, facts, rcond=None)[0], False
+    )
     return np.asarray(basis[:, sizes >= 1e-4 * sizes[0]], np.float32)
 
 
