@@ -34,7 +34,7 @@ def weaknesses(
             yield "captures that each differ were averaged. Capture with --repeats 1."
 
 
-def next_step(verdict: Verdict, settings: Settings, can_mask: bool, is_emulated: bool) -> str:
+def next_step(verdict: Verdict, settings: Settings, has_models: bool, is_emulated: bool) -> str:
     """Return one sentence or two of advice."""
     if verdict is Verdict.INCONCLUSIVE:
         return "Mend the cause that the verdict names, and audit again."
@@ -42,7 +42,7 @@ def next_step(verdict: Verdict, settings: Settings, can_mask: bool, is_emulated:
         export = "`pscmia export` gives this firmware as C. " if settings.harden else ""
         confirm = "Confirm the result on a physical board. " if is_emulated else ""
         return f"{export}{confirm}Keep the audit in your CI, with --max-auc."
-    harden = "with --harden full, or " if can_mask and not settings.hardening.mask else ""
+    harden = "with --harden full, or " if has_models and not settings.hardening.mask else ""
     return (
         f"Audit again {harden}after training with early stopping, weight decay or DP-SGD. "
         "`pscmia study defences` compares them."

@@ -64,13 +64,14 @@ def analyze_case(folder: RunFolder, settings: Settings, case: Case) -> AuditResu
     leaks = finding.verdict is Verdict.LEAKS
     exposed = _exposed(trial, values[finding.attack]) if leaks and finding.attack else {}
     start = int(np.median(recording.starts[case.sides.profiling]))
-    can_mask = prepared is not None
     report = Report(
         version=version("pscmia"),
         verdict=finding.verdict,
         reason=finding.reason,
         deciding_attack=finding.attack,
-        next_step=next_step(finding.verdict, settings, can_mask, recording.source == "emulated"),
+        next_step=next_step(
+            finding.verdict, settings, bool(prepared), recording.source == "emulated"
+        ),
         gate=gate(settings.max_auc, power, finding) if settings.max_auc else None,
         notes=(
             *([_KERNELS] if prepared and (match or settings.layers) else []),

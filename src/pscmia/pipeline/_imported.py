@@ -121,11 +121,12 @@ def check_split(
         rows = partition.records[partition.member]
         return float((predicted_labels(graph, data.x[rows]) == data.labels[rows]).mean())
 
-    best = max(shadows, key=accuracy)
+    found = {each.model: accuracy(each) for each in shadows}
+    best = max(found, key=found.__getitem__)
     # Over three standard errors of the difference, whatever the accuracies are.
-    if accuracy(best) - accuracy(own) > 3 / math.sqrt(len(own.member)):
+    if found[best] - found[own.model] > 3 / math.sqrt(len(own.member)):
         raise InputError(
-            f"{path} fits the split of {best.model}, and is given as {own.model}; give the files "
+            f"{path} fits the split of {best}, and is given as {own.model}; give the files "
             "in the order of their splits"
         )
 

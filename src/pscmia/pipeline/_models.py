@@ -82,11 +82,11 @@ def provide_models(plan: Plan, cache: Cache) -> Models:
         given(e) if e.model in plan.given else ours[at] for at, e in enumerate(plan.partitions)
     ]
     theirs = [_shadow_accuracies(plan, a.graph, b) for a, b in zip(trained, shadows, strict=False)]
-    train, test = np.mean(theirs, axis=0)
+    train, test = mean = np.mean(theirs, axis=0)
     match = ShadowFigures(
         train_accuracy=train,
         test_accuracy=test,
-        gap=np.abs(np.mean(theirs, axis=0) - accuracies.values).max(),
+        gap=np.abs(mean - accuracies.values).max(),
         members=len(shadows[0].training),
         handed_in=len(plan.given) > 1,
         recipe=recipe,
