@@ -132,7 +132,7 @@ def test_lira_and_rmia_follow_their_formulas_and_skip_references_that_saw_the_re
 
 
 def test_forests_on_threads_leave_the_callers_warnings_alone(monkeypatch, recwarn):
-    monkeypatch.setattr("pscmia.attacks._per_class._TREES", 3)
+    monkeypatch.setattr("pscmia.attacks._classifiers._TREES", 3)
     features, labels = np.random.default_rng(0).normal(size=(1200, 3)), np.arange(1200) // 6
     filters, interval = list(warnings.filters), sys.getswitchinterval()
     sys.setswitchinterval(1e-5)
@@ -147,11 +147,11 @@ def test_forests_on_threads_leave_the_callers_warnings_alone(monkeypatch, recwar
 
 @pytest.mark.parametrize("classifier", ["extra_trees", "random_forest"])
 def test_a_forest_that_is_grown_in_parts_votes_as_a_whole_one(classifier, monkeypatch):
-    monkeypatch.setattr("pscmia.attacks._per_class._TREES", 40)
+    monkeypatch.setattr("pscmia.attacks._classifiers._TREES", 40)
     features, labels = np.random.default_rng(0).normal(size=(300, 5)), np.zeros(300, int)
     fitted = PerClass(classifier, seed=0).fit(features[:200], labels[:200], features[:200, 0] > 0)
     whole = fitted.probability(features, labels)
-    monkeypatch.setattr("pscmia.attacks._per_class._MOST_LEAVES", 1300)
+    monkeypatch.setattr("pscmia.attacks._classifiers._MOST_LEAVES", 1300)
     np.testing.assert_array_equal(fitted.probability(features, labels), whole)
 
 

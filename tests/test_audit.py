@@ -105,7 +105,7 @@ def test_unknown_membership_gives_scores_but_no_metrics(run, small_result):
 
 
 def test_the_classifier_is_chosen_on_the_shadows_alone(run, monkeypatch):
-    monkeypatch.setattr("pscmia.attacks._per_class._TREES", 30)
+    monkeypatch.setattr("pscmia.attacks._classifiers._TREES", 30)
     chosen = pscmia.analyze(run, attack="pscmia", classifier="auto")
     name, *aucs = re.fullmatch(
         r"pscmia uses (\w+),.* (\S+), .* (\S+), .* (\S+)\.", chosen.notes[0]

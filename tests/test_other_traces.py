@@ -21,7 +21,7 @@ LEAK = 700
 
 @pytest.fixture(autouse=True)
 def small_forests(monkeypatch):
-    monkeypatch.setattr("pscmia.attacks._per_class._TREES", 60)
+    monkeypatch.setattr("pscmia.attacks._classifiers._TREES", 60)
 
 
 def lab(models=("s1", "s2", "target"), each=240, leak=1.0, jitter=0, samples=1200, seed=0):

@@ -29,7 +29,7 @@ SMALL = {
 @pytest.fixture(scope="module", autouse=True)
 def small_forests():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("pscmia.attacks._per_class._TREES", 20)
+        patch.setattr("pscmia.attacks._classifiers._TREES", 20)
         patch.setattr("pscmia.studies._budget._SHARES", (1 / 2, 1))
         patch.setattr("pscmia.attacks._calibrated._JUDGES", 1)
         patch.setattr("pscmia.evaluation._bootstrap._RESAMPLES", 100)

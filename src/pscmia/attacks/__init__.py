@@ -8,6 +8,7 @@ Those of `Calibrated`: `_anchors`, `_turns`, `_recovery`, then `_difficulty`. `A
 from pscmia.attacks._adaptive import Adaptive
 from pscmia.attacks._attack import Attack, Candidates, Evidence, Extracted, Means, Whole
 from pscmia.attacks._calibrated import Calibrated, CalibratedLogits, CalibratedNoLabel
+from pscmia.attacks._classifiers import CLASSIFIERS, classifiers_on_threads
 from pscmia.attacks._confidence import Confidence
 from pscmia.attacks._correctness import Correctness
 from pscmia.attacks._difficulty import REFERENCES, difficulty
@@ -16,16 +17,10 @@ from pscmia.attacks._label_only import LABEL_ONLY_REFERENCES, LabelOnly
 from pscmia.attacks._lira import Lira
 from pscmia.attacks._localise import LONGEST_WINDOW, Localisation, localise, symmetric_kl
 from pscmia.attacks._loss import Loss
-from pscmia.attacks._per_class import (
-    CLASSIFIERS,
-    FEWEST_EXAMPLES,
-    PerClass,
-    own_classifiers,
-    scaled_classifier,
-    sklearn_on_threads,
-)
+from pscmia.attacks._per_class import FEWEST_EXAMPLES, PerClass, own_classifiers
 from pscmia.attacks._pscmia import BY_VALIDATION, COMPONENTS, Pscmia
 from pscmia.attacks._rmia import Rmia
+from pscmia.attacks._roc import roc
 from pscmia.attacks._shadow import Shadow
 from pscmia.attacks._synchronise import EndTemplate
 
@@ -71,10 +66,10 @@ __all__ = [
     "PerClass",
     "Pscmia",
     "Whole",
+    "classifiers_on_threads",
     "difficulty",
     "localise",
     "own_classifiers",
-    "scaled_classifier",
-    "sklearn_on_threads",
+    "roc",
     "symmetric_kl",
 ]

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import final
 
 import numpy as np
-from sklearn.utils.extmath import randomized_svd
 from threadpoolctl import threadpool_limits
 
 from pscmia._arrays import Array
@@ -27,6 +26,8 @@ _PAIRED_CLASSES = 10
 
 def adapt(profiling: Candidates, target: Candidates, means: Means) -> Extracted:
     """Return what `recover_logits` does, and the summaries of all layers. It sees no membership."""
+    from sklearn.utils.extmath import randomized_svd
+
     assert profiling.whole is not None
     assert target.whole is not None
     assert profiling.logits is not None

@@ -9,8 +9,8 @@ from itertools import chain, product
 from typing import NamedTuple, Self
 
 import numpy as np
+import scipy
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.stats import entropy
 
 from pscmia._arrays import Array
 from pscmia._kernel import kernel
@@ -113,7 +113,7 @@ def find_anchors(traces: Array, logits: Array, any_order: bool = False) -> list[
             return _Trial(0, anchor, places)
         around = snippets(traces, places, _PATTERN, _PATTERN)
         # Of two that tell as much, the one with steadier turns has fewer false matches.
-        disorder = entropy(np.bincount(np.diff(places).ravel()))
+        disorder = scipy.stats.entropy(np.bincount(np.diff(places).ravel()))
         explained = _explained(around, facts)
         if any_order:
             explained = max(explained, _explained(around.mean(axis=1, keepdims=True), overall))

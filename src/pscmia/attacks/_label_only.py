@@ -10,7 +10,7 @@ from pscmia._parallel import parallel_map
 from pscmia._progress import track
 from pscmia._seeds import generator
 from pscmia.attacks._attack import Attack, Candidates, Evidence, Reference
-from pscmia.attacks._outputs import best_threshold
+from pscmia.attacks._roc import best_threshold
 from pscmia.data import full_scale
 
 _STEPS = 30

@@ -4,10 +4,10 @@ from typing import Self
 
 import numpy as np
 from scipy.special import log_softmax
-from sklearn.metrics import roc_curve
 
 from pscmia._arrays import Array
 from pscmia.attacks._attack import Attack, Candidates, Evidence
+from pscmia.attacks._roc import best_threshold
 
 
 class ScoreThreshold(Attack):
@@ -27,9 +27,3 @@ def log_probabilities(candidates: Candidates) -> Array:
     """
     assert candidates.logits is not None
     return np.asarray(log_softmax(candidates.logits.astype(np.float64), axis=1))
-
-
-def best_threshold(scores: Array, member: Array) -> float:
-    """Return the score above which a call of "member" has the best balanced accuracy."""
-    false_positive, true_positive, lowest_members = roc_curve(member, scores)
-    return float(np.nextafter(lowest_members[np.argmax(true_positive - false_positive)], -np.inf))

@@ -7,7 +7,7 @@ on masking.
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.stats import norm
+import scipy
 
 from pscmia._arrays import Array
 from pscmia._parallel import parallel_map
@@ -62,7 +62,9 @@ class Terms(NamedTuple):
 
 def _strongest(strength: Array, most: int, facts: Array) -> Array:
     best = np.argsort(-strength)[:most]
-    return np.asarray(best[strength[best] > norm.isf(0.01 / strength.size / facts.shape[1])])
+    return np.asarray(
+        best[strength[best] > scipy.stats.norm.isf(0.01 / strength.size / facts.shape[1])]
+    )
 
 
 def _centred(window: Array, rows: Array, points: Array, models: Array) -> Array:

@@ -5,7 +5,8 @@ from typing import Self, final
 from pscmia._arrays import Array
 from pscmia._errors import InputError
 from pscmia.attacks._attack import Attack, Candidates, Evidence, Extracted, Means
-from pscmia.attacks._per_class import CLASSIFIERS, PerClass, validation_auc
+from pscmia.attacks._classifiers import CLASSIFIERS
+from pscmia.attacks._per_class import PerClass, validation_auc
 from pscmia.traces import PrincipalComponents
 
 COMPONENTS = 50

@@ -4,12 +4,12 @@ from typing import Self, final
 
 import numpy as np
 from scipy.special import expit
-from sklearn.metrics import roc_auc_score
 
 from pscmia._arrays import Array
 from pscmia.attacks._attack import Attack, Candidates, Evidence
 from pscmia.attacks._difficulty import opinions
-from pscmia.attacks._outputs import best_threshold, log_probabilities
+from pscmia.attacks._outputs import log_probabilities
+from pscmia.attacks._roc import auc, best_threshold
 
 
 @final
@@ -23,7 +23,7 @@ class Rmia(Attack):
 
     def fit(self, profiling: Candidates, member: Array) -> Self:
         parts = self._parts(profiling)
-        self._a = max(np.linspace(0, 1, 11), key=lambda a: roc_auc_score(member, _ratio(*parts, a)))
+        self._a = max(np.linspace(0, 1, 11), key=lambda a: auc(member, _ratio(*parts, a)))
         self.threshold = best_threshold(_ratio(*parts, self._a), member)
         return self
 

@@ -4,7 +4,7 @@ from tempfile import TemporaryFile
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import chi2
+import scipy
 
 from pscmia._arrays import Array
 from pscmia._kernel import kernel
@@ -93,7 +93,7 @@ def find_windows(profiling: Candidates, usual: Array, seed: int) -> list[slice]:
         variance, 1e-4 * variance.mean(axis=1, keepdims=True) + 1e-30
     )
     # Squares have long tails, and so a higher bar.
-    bars = chi2.isf(1e-3 / points, basis.shape[1]) * np.array([[1], [2]])
+    bars = scipy.stats.chi2.isf(1e-3 / points, basis.shape[1]) * np.array([[1], [2]])
     excess = np.maximum(explained - bars, 0).max(axis=0).astype(np.float64) ** 2
     if not excess.any():
         return []

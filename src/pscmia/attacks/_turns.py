@@ -3,7 +3,7 @@
 from typing import NamedTuple, Protocol, Self, final
 
 import numpy as np
-from scipy.signal import lfilter
+import scipy
 
 from pscmia._arrays import Array
 from pscmia.attacks._anchors import Anchor, find_anchors, snippets
@@ -106,7 +106,9 @@ class LoopTurns:
         for around, scale in zip(self._around(block, places), self._scales, strict=True):
             if rng is not None:
                 swing = around - scale.mean.mean()
-                tails = lfilter(np.array([0.2], np.float32), np.array([1, -0.8], np.float32), swing)
+                tails = scipy.signal.lfilter(
+                    np.array([0.2], np.float32), np.array([1, -0.8], np.float32), swing
+                )
                 around = around + gain * swing + 2 * tail * tails
             parts.append(scale.apply(around))
         times = np.clip((_times(places) - self._time_mean) / self._time_spread, -5, 5)

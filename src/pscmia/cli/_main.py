@@ -1,5 +1,6 @@
 """Run a command, and turn each expected failure into one line and an exit status."""
 
+import gc
 import sys
 from typing import NoReturn
 
@@ -14,6 +15,8 @@ _BAD_INPUT = 2
 
 def main() -> None:
     """The entry point of `pscmia`."""
+    # Imports and translations make millions of objects, and almost no cycles among them.
+    gc.set_threshold(100_000, 20, 20)
     try:
         sys.exit(app(prog_name="pscmia", standalone_mode=False))
     except InputError as error:

@@ -8,6 +8,7 @@ import numpy as np
 
 from pscmia._arrays import Array
 from pscmia._kernel import kernel
+from pscmia._splitmix import STEP, mix
 
 SAMPLES_A_CYCLE = 4
 _ADC_CODES = 1 << 10
@@ -139,11 +140,11 @@ def _digitise(
     mask = np.uint64(len(normal) - 1)
     for capture in range(len(starts)):
         state = np.uint64(seeds[capture])
-        slow = np.float32(slow_noise) * normal[_mix(state) & mask]
+        slow = np.float32(slow_noise) * normal[mix(state) & mask]
         for cycle in range(cycles):
-            # SplitMix64: one draw holds a cycle's four white values and its slow one.
-            state += np.uint64(0x9E3779B97F4A7C15)
-            bits = _mix(state)
+            # One draw holds a cycle's four white values and its slow one.
+            state += STEP
+            bits = mix(state)
             slow = keep * slow + kick * normal[bits & mask]
             for phase in range(SAMPLES_A_CYCLE):
                 bits >>= np.uint64(_NORMAL_BITS)
@@ -168,19 +169,12 @@ def _sample(
     points: Array,
 ) -> None:
     pool, mask = len(waveform) // len(points), np.uint64(len(normal) - 1)
-    state, kick = _mix(state), slow_noise * np.sqrt(1 - memory**2)
+    state, kick = mix(state), slow_noise * np.sqrt(1 - memory**2)
     slow = slow_noise * normal[state & mask]
     for at in range(len(points)):
-        state += np.uint64(0x9E3779B97F4A7C15)
-        bits, total = _mix(state), 0.0
+        state += STEP
+        bits, total = mix(state), 0.0
         slow = memory * slow + kick * normal[bits & mask]
         for cycle in range(at * pool, (at + 1) * pool):
             total += waveform[cycle]
         points[at] = total * (1 / pool) + slow + white * normal[bits >> np.uint64(32) & mask]
-
-
-@kernel
-def _mix(bits: np.uint64) -> np.uint64:
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> np.uint64(31))

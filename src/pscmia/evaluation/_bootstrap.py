@@ -1,11 +1,13 @@
 """An attack's figures, on the evaluated records and on resamples of them."""
 
 from enum import IntEnum
+from itertools import chain
 
 import numpy as np
 
 from pscmia._arrays import Array
 from pscmia._kernel import kernel
+from pscmia._parallel import parallel_map
 from pscmia._seeds import generator
 
 _RESAMPLES = 2000
@@ -42,51 +44,71 @@ def figures(
     called = scores[order] > threshold
     given = units[order], ends, member[order], labels[order].astype(np.int64), called
     rng, sides = generator(seed, "bootstrap"), [np.unique(units[s]) for s in (member, ~member)]
-    rows = [_figures(np.hstack(sides)[None], *given)]
-    for _ in range(_RESAMPLES // _AT_A_TIME):
-        drawn = [side[rng.integers(len(side), size=(_AT_A_TIME, len(side)))] for side in sides]
-        rows.append(_figures(np.hstack(drawn), *given))
-    return np.concatenate(rows)
+
+    def resamples() -> Array:
+        return np.hstack([s[rng.integers(len(s), size=(_AT_A_TIME, len(s)))] for s in sides])
+
+    draws = (resamples() for _ in range(_RESAMPLES // _AT_A_TIME))
+    tables = parallel_map(
+        lambda each: _figures(each, *given), chain([np.hstack(sides)[None]], draws)
+    )
+    return np.concatenate(list(tables), axis=1).T
 
 
 @kernel
 def _figures(
     draws: Array, units: Array, ends: Array, member: Array, labels: Array, called: Array
 ) -> Array:
-    """Records come by falling score, and `ends` closes each run of equal scores.
+    """Return a column a draw. Records come by falling score, and `ends` closes each run of ties.
 
     A tie counts half in the AUC. A TPR is that of the last ROC point within its FPR: forest votes
     tie heavily, and no threshold gives the points in between.
     """
-    classes = labels.max() + 1
-    result = np.zeros((len(draws), _POOLED + 2 * classes))
-    for row, drawn in zip(result, draws):  # noqa: B905
-        weight = np.bincount(drawn, minlength=len(drawn))[units]
-        outside = weight[~member].sum()
-        # For each class, and last for all: members so far, those of this run, and non-members.
-        hits, tied, alarms = np.zeros(classes + 1), np.zeros(classes + 1), np.zeros(classes + 1)
-        pairs, right, start = np.zeros(classes + 1), np.zeros(classes + 1), 0
-        for end in ends:
+    count, classes = len(draws), labels.max() + 1
+    weights = np.zeros((draws.shape[1], count), np.float32)
+    for draw, at in np.ndindex(draws.shape):
+        weights[draws[draw, at], draw] += 1
+    # For each side, each class and last all of them, and each draw: the records, and the called.
+    total, flagged = np.zeros((2, classes + 1, count)), np.zeros((2, classes + 1, count))
+    for at in range(len(units)):
+        for group in (labels[at], classes):
+            side, unit = np.int64(member[at]), units[at]
+            for draw in range(count):
+                total[side, group, draw] += weights[unit, draw]
+                flagged[side, group, draw] += weights[unit, draw] * called[at]
+
+    result = np.zeros((_POOLED + 2 * classes, count))
+    hits, pairs = np.zeros((classes + 1, count)), np.zeros((classes + 1, count))
+    alarms, start = np.zeros(count), 0
+    for end in ends:
+        # Non-members count half of the members before the run's own, and half of those after.
+        for is_member in (False, True, False):
             for at in range(start, end):
+                if member[at] != is_member:
+                    continue
                 for group in (labels[at], classes):
-                    tied[group] += weight[at] * member[at]
-                    right[group] += weight[at] * (called[at] == member[at])
-                row[_RECALL if member[at] else _FPR] += weight[at] * called[at]
-            for at in range(start, end):
-                for group in (labels[at], classes):
-                    if not member[at]:
-                        pairs[group] += weight[at] * (hits[group] + tied[group] / 2)
-                        alarms[group] += weight[at]
-            for at in range(start, end):
-                for group in (labels[at], classes):
-                    hits[group], tied[group] = hits[group] + tied[group], 0
-            for found, false, one_in in ((_TPR_1, _ALARMS_1, 100), (_TPR_01, _ALARMS_01, 1000)):
-                if one_in * alarms[classes] <= outside:
-                    row[found], row[false] = hits[classes], alarms[classes]
-            start = end
-        auc, accuracy = pairs / (hits * alarms), right / (hits + alarms)
-        row[_AUC], row[_FPR], row[_ACCURACY] = auc[classes], row[_FPR] / outside, accuracy[classes]
-        for column in (_TPR_1, _TPR_01, _RECALL):
-            row[column] /= hits[classes]
-        row[_POOLED : _POOLED + classes], row[_POOLED + classes :] = auc[:-1], accuracy[:-1]
+                    for draw in range(count):
+                        if is_member:
+                            hits[group, draw] += weights[units[at], draw]
+                        else:
+                            pairs[group, draw] += weights[units[at], draw] * hits[group, draw] / 2
+                for draw in range(0 if is_member else count):
+                    alarms[draw] += weights[units[at], draw] / 2
+        for found, false, one_in in ((_TPR_1, _ALARMS_1, 100), (_TPR_01, _ALARMS_01, 1000)):
+            for draw in range(count):
+                if one_in * alarms[draw] <= total[0, classes, draw]:
+                    result[found, draw], result[false, draw] = hits[classes, draw], alarms[draw]
+        start = end
+
+    auc = pairs / (total[0] * total[1])
+    accuracy = (flagged[1] + total[0] - flagged[0]) / (total[0] + total[1])
+    for draw in range(count):
+        result[_AUC, draw], result[_ACCURACY, draw] = auc[classes, draw], accuracy[classes, draw]
+        result[_FPR, draw] = flagged[0, classes, draw] / total[0, classes, draw]
+        result[_RECALL, draw] = flagged[1, classes, draw] / total[1, classes, draw]
+        for row in (_TPR_1, _TPR_01):
+            result[row, draw] /= total[1, classes, draw]
+        for label in range(classes):
+            result[_POOLED + label, draw] = auc[label, draw]
+            result[_POOLED + classes + label, draw] = accuracy[label, draw]
     return result

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import final
 
 import numpy as np
+import scipy
 from scipy.special import logit
-from scipy.stats import beta
 
 from pscmia._arrays import Array
 
@@ -37,6 +37,6 @@ def epsilon_bound(scores: Mapping[str, Array], member: Array) -> Epsilon:
         for sureness, truth in ((values, member), (-values, ~member)):
             for least in np.sort(sureness)[::-1][np.minimum(sizes, len(member)) - 1]:
                 guesses, right = int((sureness >= least).sum()), int(truth[sureness >= least].sum())
-                chance = beta.ppf(level, right, guesses - right + 1) if right else 0
+                chance = scipy.stats.beta.ppf(level, right, guesses - right + 1) if right else 0
                 bounds.append(Epsilon(float(logit(max(chance, 0.5))), name, guesses, right))
     return max(bounds, key=lambda each: each.lower_bound)

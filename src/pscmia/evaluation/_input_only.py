@@ -3,8 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.stats import rankdata
-from sklearn.utils.extmath import randomized_svd
+import scipy
 
 from pscmia._arrays import Array
 from pscmia.evaluation._folds import folds
@@ -48,13 +47,15 @@ def input_only(sample: Sample, inputs: Array, difficulty: Array) -> Metrics:
 
 
 def _features(inputs: Array, labels: Array, difficulty: Array, seed: int) -> Array:
+    from sklearn.utils.extmath import randomized_svd
+
     flat = inputs.reshape(len(inputs), -1).astype(np.float32)
     centred = flat - flat.mean(axis=0)
     for label in np.unique(labels):
         centred[labels == label] -= centred[labels == label].mean(axis=0)
     components = randomized_svd(centred, _COMPONENTS, random_state=seed % 2**32)[0]
     overall = flat.mean(axis=1), flat.std(axis=1), centred.std(axis=1)
-    rank = rankdata(difficulty) / len(difficulty)
+    rank = scipy.stats.rankdata(difficulty) / len(difficulty)
     bends = rank, np.minimum(rank, 0.1), np.minimum(rank, 0.3), np.maximum(rank, 0.8)
     of_difficulty = _PRIOR_OF_DIFFICULTY * _standard(np.column_stack(bends))
     of_input = _PRIOR_OF_INPUT * _standard(np.column_stack([components, *overall]))

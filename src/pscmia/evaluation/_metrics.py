@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, final
 
 import numpy as np
-from scipy.stats import mannwhitneyu, norm, rankdata
+import scipy
 
 from pscmia._arrays import Array
 from pscmia._seeds import generator
@@ -123,14 +123,18 @@ class Sample(NamedTuple):
             fields[name] = {label: value[column] for label, column in columns.items()}
             fields[f"{name}_ci"] = {label: interval[column] for label, column in columns.items()}
         # With all scores tied the test has no variance, and there is no evidence.
-        p_value = norm.sf(norm.isf(self._p_value(scores)) / self._widening) if np.ptp(scores) else 1
+        p_value = (
+            scipy.stats.norm.sf(scipy.stats.norm.isf(self._p_value(scores)) / self._widening)
+            if np.ptp(scores)
+            else 1
+        )
         return Metrics(p_value=float(p_value), **fields)
 
     def _p_value(self, scores: Array) -> float:
         if self.groups is None:
             inside, outside = scores[self.member], scores[~self.member]
-            return float(mannwhitneyu(inside, outside, alternative="greater").pvalue)
-        ranks = rankdata(scores) / len(scores)
+            return float(scipy.stats.mannwhitneyu(inside, outside, alternative="greater").pvalue)
+        ranks = scipy.stats.rankdata(scores) / len(scores)
         centred = ranks - ranks.mean()
         return self.permutation_p_value(lambda member: centred @ member, _PERMUTATIONS)
 

@@ -1,7 +1,7 @@
 """Does the order of acquisition predict membership? A bench's drift would then pose as leakage."""
 
 import numpy as np
-from scipy.stats import chi2, norm
+import scipy
 
 from pscmia._arrays import Array
 
@@ -17,8 +17,8 @@ def order_p_value(member: Array, labels: Array) -> float:
         mixed = [group for group in groups if 0 < group.sum() < len(group) and len(group) > 2]
         if mixed:
             trend, shortfall, variance = np.array([_statistics(group) for group in mixed]).T
-            p_values.append(chi2.sf((trend**2).sum(), len(mixed)))
-            p_values.append(norm.sf(shortfall.sum() / np.sqrt(variance.sum())))
+            p_values.append(scipy.stats.chi2.sf((trend**2).sum(), len(mixed)))
+            p_values.append(scipy.stats.norm.sf(shortfall.sum() / np.sqrt(variance.sum())))
     return float(min(min(p_values, default=1) * 4, 1))
 
 

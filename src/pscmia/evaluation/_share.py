@@ -1,16 +1,17 @@
 """A share of records, such as an accuracy, with its interval."""
 
 import math
+from statistics import NormalDist
 from typing import TypeAlias
 
 import numpy as np
-from scipy.stats import norm, t
+import scipy
 
 from pscmia._arrays import Array
 
 Interval: TypeAlias = tuple[float, float]
 
-_Z = float(norm.ppf(0.975))
+_Z = NormalDist().inv_cdf(0.975)
 
 
 def few_groups_widening(*sides: Array) -> float:
@@ -23,7 +24,7 @@ def few_groups_widening(*sides: Array) -> float:
     if min(map(len, sizes)) < 2:
         return math.inf
     counts = [max(each.sum() ** 2 / (each**2).sum(), 2) for each in sizes]
-    quantile = t.ppf(0.975, sum(counts) - len(counts))
+    quantile = scipy.stats.t.ppf(0.975, sum(counts) - len(counts))
     return float(quantile / _Z * math.sqrt(min(counts) / (min(counts) - 1)))
 
 

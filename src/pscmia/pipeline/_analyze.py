@@ -12,6 +12,7 @@ from pscmia.boards import BOARDS
 from pscmia.emulator import SAMPLES_A_CYCLE
 from pscmia.evaluation import Verdict, epsilon_bound, gate, judge
 from pscmia.pipeline._advice import next_step, weaknesses
+from pscmia.pipeline._cache import code_key, content_key
 from pscmia.pipeline._case import Case
 from pscmia.pipeline._folder import REPORT_HTML, REPORT_JSON, RESULTS, SCORES, RunFolder
 from pscmia.pipeline._observations import Observations
@@ -44,6 +45,24 @@ _KERNELS = (
 
 def analyze_case(folder: RunFolder, settings: Settings, case: Case) -> AuditResult:
     """Run the attacks of `settings`, and write the results into the folder."""
+    release, prepared = (version("pscmia"), code_key(".")), folder.manifest.prepared
+    key = content_key(release, prepared, settings.model_dump_json(), case.key)
+    found = folder.cache.fetch("results", key, lambda: _results(folder, settings, case))
+    files = {name: found[name].tobytes() for name in RESULTS}
+    # No crash may leave one analysis's report beside another's scores.
+    folder.remove(RESULTS)
+    folder.write(files)
+    return AuditResult(
+        **dict(Report.model_validate_json(files[REPORT_JSON])),
+        path=folder.path,
+        records=found["records"],
+        scores={name: found[name] for name in settings.attack},
+        html=files[REPORT_HTML].decode(),
+    )
+
+
+def _results(folder: RunFolder, settings: Settings, case: Case) -> dict[str, Array]:
+    """Return the bytes of each of the `RESULTS`, the scored `records`, and each attack's scores."""
     (rows, classes, membership, _), recording = case.records, case.recording
     prepared, scored = folder.manifest.prepared, case.scored
     trial = Trial(folder, settings, case, References(folder, settings))
@@ -122,22 +141,15 @@ def analyze_case(folder: RunFolder, settings: Settings, case: Case) -> AuditResu
         "label": [classes[label] for label in rows.label[scored]],
         "member": [None if value == UNKNOWN else value for value in membership[scored].tolist()],
     } | {name: each.values.tolist() for name, each in scores.items()}
-    # No crash may leave one analysis's report beside another's scores.
-    folder.remove(RESULTS)
-    folder.write(
-        {
-            SCORES: csv_bytes(list(columns), zip(*columns.values(), strict=True)),
-            REPORT_JSON: report.model_dump_json(indent=2).encode(),
-            REPORT_HTML: page.encode(),
-        }
-    )
-    return AuditResult(
-        **dict(report),
-        path=folder.path,
-        records=rows.record[scored],
-        scores={name: each.values for name, each in scores.items()},
-        html=page,
-    )
+    files = {
+        SCORES: csv_bytes(list(columns), zip(*columns.values(), strict=True)),
+        REPORT_JSON: report.model_dump_json(indent=2).encode(),
+        REPORT_HTML: page.encode(),
+    }
+    return {name: np.frombuffer(content, np.uint8) for name, content in files.items()} | {
+        "records": rows.record[scored],
+        **{name: each.values for name, each in scores.items()},
+    }
 
 
 def _exposed(trial: Trial, scores: Array) -> dict[int, dict[str, Any]]:

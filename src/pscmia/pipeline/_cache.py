@@ -14,7 +14,7 @@ from pscmia._arrays import Array
 from pscmia._files import write_atomically
 
 _PACKAGE = Path(__file__).parents[1]
-_SOURCE_SUFFIXES = (".py", ".c", ".h", ".S", ".ld")
+_SOURCE_SUFFIXES = (".py", ".c", ".h", ".S", ".ld", ".html")
 
 
 def content_key(*parts: object) -> str:

@@ -12,6 +12,7 @@ from pscmia._errors import InputError
 from pscmia.attacks import FEWEST_EXAMPLES, own_classifiers
 from pscmia.data import TARGET
 from pscmia.evaluation import FOLDS, folds, order_p_value
+from pscmia.pipeline._cache import content_key
 from pscmia.pipeline._observations import Sides
 from pscmia.pipeline._recording import Recording
 from pscmia.pipeline._records import Records
@@ -34,6 +35,15 @@ class Case:
     seed: int
     as_prepared: bool
     file: str | None = None
+
+    @property
+    def key(self) -> str:
+        """The key of all of it."""
+        (rows, *known), recording = self.records, self.recording
+        traces = recording.key, recording.source, recording.repeats
+        return content_key(
+            *vars(rows).values(), *known, traces, self.seed, self.as_prepared, self.file
+        )
 
     @cached_property
     def scored(self) -> Array:

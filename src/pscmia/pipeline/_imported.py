@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+import scipy
 
 from pscmia._arrays import Array
 from pscmia._errors import InputError
@@ -137,7 +137,9 @@ def check_learned(path: Path, graph: Graph, data: Dataset, members: Array) -> No
     table = np.zeros((count, count))
     np.add.at(table, (predicted_labels(graph, data.x[rows]), data.labels[rows]), 1 / len(rows))
     accuracy, chance = np.trace(table), table.sum(axis=0) @ table.sum(axis=1)
-    outputs, labels = linear_sum_assignment(table + 1e-9 * np.eye(count), maximize=True)
+    outputs, labels = scipy.optimize.linear_sum_assignment(
+        table + 1e-9 * np.eye(count), maximize=True
+    )
     best, is_guessing = (
         table[outputs, labels].sum(),
         accuracy - chance <= _NEAR_CHANCE * (1 - chance),

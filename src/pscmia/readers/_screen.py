@@ -11,6 +11,8 @@ from pscmia._arrays import Array
 # A rail holds at least this share of a clipped trace's samples, and this many.
 _LEAST_CLIPPED_SHARE = 0.002
 _LEAST_CLIPPED = 8
+# So many stay in the cache.
+_SAMPLES_AT_A_TIME = 400_000
 
 
 class Problem(IntEnum):
@@ -44,31 +46,31 @@ class Screening(NamedTuple):
 
 def screen(block: Array) -> Screening:
     """Judge traces (n, samples). Scopes write infinity for a sample that is out of range."""
-    problem, mean, swing = np.zeros(len(block), np.uint8), *np.zeros((2, len(block)))
-    least = max(_LEAST_CLIPPED, _LEAST_CLIPPED_SHARE * block.shape[1])
-    for row, trace in enumerate(block):
-        low, high = float(trace.min()), float(trace.max())
-        if np.isnan(low):
-            problem[row] = Problem.NAN
-        elif np.isinf(low) or np.isinf(high):
-            problem[row] = Problem.CLIPPED
-        elif low == high:
-            problem[row] = Problem.FLAT
-        else:
-            values = trace.astype(np.float32)
-            mean[row] = values.mean()
-            values -= np.float32(mean[row])
-            swing[row] = np.sqrt(np.einsum("i,i", values, values) / len(values))
-            if any(_is_rail(trace, end, high - low, least) for end in (low, high)):
-                problem[row] = Problem.CLIPPED
-    return Screening(problem, mean, swing)
+    step = max(_SAMPLES_AT_A_TIME // block.shape[1], 1)
+    return Screening.joined(_screen(block[at : at + step]) for at in range(0, len(block), step))
 
 
-def _is_rail(trace: Array, end: float, span: float, least: float) -> bool:
+def _screen(traces: Array) -> Screening:
+    low, high = traces.min(axis=1), traces.max(axis=1)
+    causes = np.isnan(low), np.isinf(low) | np.isinf(high), low == high
+    problem = np.select(causes, (Problem.NAN, Problem.CLIPPED, Problem.FLAT)).astype(np.uint8)
+    values, sound = traces.astype(np.float32), problem == Problem.NONE
+    values[~sound] = 0
+    mean = values.mean(axis=1)
+    values -= mean[:, None]
+    swing = np.sqrt(np.einsum("ij,ij->i", values, values) / values.shape[1])
+    least = max(_LEAST_CLIPPED, _LEAST_CLIPPED_SHARE * traces.shape[1])
+    for ends in (low, high):
+        for row, is_end in enumerate(traces == ends[:, None]):
+            if (piled := int(np.count_nonzero(is_end))) >= least and sound[row]:
+                span = float(high[row]) - float(low[row])
+                if _is_rail(traces[row], float(ends[row]), span, piled):
+                    problem[row] = Problem.CLIPPED
+    return Screening(problem, mean.astype(np.float64), swing.astype(np.float64))
+
+
+def _is_rail(trace: Array, end: float, span: float, piled: int) -> bool:
     """Noise thins out towards an extreme value, and clipping piles samples up on it."""
-    piled = np.count_nonzero(trace == trace.dtype.type(end))
-    if piled < least:
-        return False
     distance = np.abs(trace - np.float64(end))
     distance = distance[distance > 0]
     nearby = np.count_nonzero(distance <= max(0.01 * span, 2.5 * distance.min()))

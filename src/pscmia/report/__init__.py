@@ -1,8 +1,10 @@
-"""An audit's results as JSON, CSV, an HTML page and a terminal summary."""
+"""An audit's results as JSON, CSV, an HTML page and a terminal summary.
+
+`pscmia.report.plots` is imported by name, since it loads Matplotlib.
+"""
 
 from pscmia.report._csv import csv_bytes, csv_text_cell
 from pscmia.report._html import TEMPLATES, Curves, render_html
-from pscmia.report._plots import COLOURS, data_url, mark_layer, plot_style, png
 from pscmia.report._report import (
     Exposure,
     LayerSpan,
@@ -16,7 +18,6 @@ from pscmia.report._report import (
 from pscmia.report._terminal import summary
 
 __all__ = [
-    "COLOURS",
     "TEMPLATES",
     "Curves",
     "Exposure",
@@ -29,10 +30,6 @@ __all__ = [
     "TraceFigures",
     "csv_bytes",
     "csv_text_cell",
-    "data_url",
-    "mark_layer",
-    "plot_style",
-    "png",
     "render_html",
     "summary",
 ]

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-import pscmia.report._plots as plots
 from pscmia._arrays import Array
 from pscmia.attacks import ATTACKS, Localisation
 from pscmia.evaluation import failed
@@ -39,6 +38,8 @@ class Curves(NamedTuple):
 
 def render_html(report: Report, curves: Curves) -> str:
     """Return the page. It holds no record of the data set but `curves.pictures`."""
+    from pscmia.report import plots
+
     with plots.plot_style():
         figures = {
             "localisation": plots.localisation_plot(report, curves.localisation, curves.start)

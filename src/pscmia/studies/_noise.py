@@ -8,7 +8,7 @@ import numpy as np
 from pscmia._arrays import Array
 from pscmia._seeds import generator
 from pscmia.attacks import CLASSIFIERS
-from pscmia.report import COLOURS
+from pscmia.report.plots import COLOURS
 from pscmia.studies._cell import WHOLE, Cell, View
 from pscmia.studies._plots import by_cell, panels
 from pscmia.studies._study import CASE_STUDY, Plot, Study

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pscmia.report import COLOURS
+from pscmia.report.plots import COLOURS
 from pscmia.studies._table import Key, Row, Table
 
 _Item = TypeVar("_Item")

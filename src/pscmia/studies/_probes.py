@@ -9,19 +9,15 @@ from scipy.special import entr, softmax
 from sklearn.metrics import f1_score, recall_score, roc_auc_score
 
 from pscmia._arrays import Array
-from pscmia._parallel import parallel_map
-from pscmia._progress import track
 from pscmia._seeds import derive_seed
-from pscmia.attacks import scaled_classifier, sklearn_on_threads
-from pscmia.report import COLOURS
+from pscmia.attacks import CLASSIFIERS, classifiers_on_threads
+from pscmia.report.plots import COLOURS
 from pscmia.studies._cell import HEADLINE_CLASSIFIER, Cell
 from pscmia.studies._plots import cell_title, panels
 from pscmia.studies._study import CASE_STUDY, Plot, Study
 from pscmia.studies._table import Estimate, paper_figures, share
 
 _BINS = 10
-# A forest on all profiling traces is grown in so many parts, since a whole one takes gigabytes.
-_FOREST_PARTS = 10
 _DRAWN = ("correctness", "confidence", "entropy", "margin")
 
 
@@ -116,17 +112,9 @@ def _properties(cell: Cell) -> dict[str, Array]:
 
 def _recover(cell: Cell, classifier: str, known: Array) -> dict[str, Array]:
     profiling, target, _ = cell.features()
-    parts = _FOREST_PARTS if classifier == HEADLINE_CLASSIFIER else 1
-
-    def part(number: int) -> Array:
-        model = scaled_classifier(classifier, derive_seed(cell.seed, "probe", number))
-        if parts > 1:
-            model[-1].n_estimators //= parts
-        return np.asarray(model.fit(profiling, known).predict_proba(target))
-
-    with sklearn_on_threads():
-        votes = list(track(parallel_map(part, range(parts)), "Probe", parts))
-    return {"probabilities": np.mean(votes, axis=0)}
+    with classifiers_on_threads():
+        seed = derive_seed(cell.seed, "probe")
+        return {"probabilities": CLASSIFIERS[classifier](profiling, known, target, seed)}
 
 
 def _figures(truth: Array, probabilities: Array, seen: Array) -> dict[str, Estimate]:

@@ -10,7 +10,7 @@ from pscmia._arrays import Array
 from pscmia.attacks import symmetric_kl
 from pscmia.data import TARGET
 from pscmia.pipeline import firmware_file
-from pscmia.report import COLOURS, mark_layer
+from pscmia.report.plots import COLOURS, mark_layer
 from pscmia.sources import Scan
 from pscmia.studies._cell import Cell, samples_view
 from pscmia.studies._plots import beside_paper, cell_title, panels

@@ -7,7 +7,7 @@ from typing import final
 
 import numpy as np
 
-from pscmia.report import COLOURS
+from pscmia.report.plots import COLOURS
 from pscmia.studies._budget import BUDGET_KEYS, add_attack
 from pscmia.studies._cell import Cell
 from pscmia.studies._plots import panels

@@ -5,7 +5,7 @@ from typing import final
 
 import numpy as np
 
-from pscmia.report import COLOURS
+from pscmia.report.plots import COLOURS
 from pscmia.studies._cell import Cell
 from pscmia.studies._plots import by_cell, panels
 from pscmia.studies._study import Grid, Plot, Study

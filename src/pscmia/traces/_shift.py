@@ -7,10 +7,13 @@ import numpy as np
 from scipy import fft
 
 from pscmia._arrays import Array
+from pscmia._kernel import kernel
 
 # Of the examples' own waveforms, so many are tried as the first guess.
 _GUESSES = 4
 _SHORTEST_END = 64
+# A transform takes several traces side by side, as long as they fit the cache.
+_SAMPLES_AT_A_TIME = 400_000
 
 
 class Match(NamedTuple):
@@ -64,10 +67,14 @@ class Waveform:
     def match(self, traces: Array) -> Match:
         """Find each trace's shift. It is 0 unless another fits better than chance would explain."""
         samples, reach, found = len(self.values), self._reach, np.empty((4, len(traces)))
-        for row, trace in enumerate(traces):
-            circular = fft.irfft(fft.rfft(_unit(trace), self._size) * self._spectrum, self._size)
-            fits = np.concatenate([circular[self._size - reach :], circular[: reach + 1]])
-            found[:, row] = fits.argmax() - reach, fits.max(), fits.min(), max(fits[reach], 0)
+        step = max(_SAMPLES_AT_A_TIME // samples, 1)
+        for rows in (slice(at, at + step) for at in range(0, len(traces), step)):
+            spectra = fft.rfft(_unit(traces[rows]), self._size)
+            spectra *= self._spectrum
+            circular = fft.irfft(spectra, self._size, overwrite_x=True)
+            fits = np.hstack([circular[:, self._size - reach :], circular[:, : reach + 1]])
+            extremes = fits.max(axis=1), fits.min(axis=1), np.maximum(fits[:, reach], 0)
+            found[:, rows] = fits.argmax(axis=1) - reach, *extremes
         shift, best, worst, unshifted = found
         left = np.maximum(1 - np.array([unshifted, best]) ** 2, 1e-6)
         log_likelihood_ratio = samples / 2 * np.log(left[0] / left[1])
@@ -84,13 +91,27 @@ def cut(traces: Array, starts: Array, filling: Array, gain: Array, offset: Array
 
     That stands in for samples before a trace's beginning and past its end.
     """
+    # Kernels take neither half precision nor the other byte order.
+    if traces.dtype not in (np.uint16, np.int16):
+        traces = traces.astype(np.float32, copy=False)
     result = np.empty((len(traces), len(filling)), np.float32)
-    for trace, out, start, a, b in zip(traces, result, starts, gain, offset, strict=True):
-        first, stop = np.clip([-start, len(trace) - start], 0, len(out))
-        out[:first], out[stop:] = filling[:first], filling[stop:]
-        np.multiply(trace[start + first : start + stop], np.float32(a), out=out[first:stop])
-        out[first:stop] += np.float32(b)
+    filling, gain, offset = (np.asarray(each, np.float32) for each in (filling, gain, offset))
+    _cut(np.ascontiguousarray(traces), starts, filling, gain, offset, result)
     return result
+
+
+@kernel
+def _cut(
+    traces: Array, starts: Array, filling: Array, gain: Array, offset: Array, result: Array
+) -> None:
+    for row in range(len(traces)):
+        start, out = starts[row], result[row]
+        first = min(max(-start, 0), len(out))
+        stop = min(max(traces.shape[1] - start, first), len(out))
+        out[:first], out[stop:] = filling[:first], filling[stop:]
+        source, own, a, b = traces[row, start + first :], out[first:stop], gain[row], offset[row]
+        for at in range(len(own)):
+            own[at] = np.float32(source[at]) * a + b
 
 
 def misfits(correlations: Array, samples: int) -> Array:
@@ -99,6 +120,9 @@ def misfits(correlations: Array, samples: int) -> Array:
     return np.asarray((correlations < usual / 2) & (usual * math.sqrt(samples) > 10))
 
 
-def _unit(trace: Array) -> Array:
-    centred = np.asarray(trace - trace.mean(), np.float32)
-    return np.asarray(centred / (np.sqrt(np.einsum("i,i", centred, centred)) or np.float32(1)))
+def _unit(traces: Array) -> Array:
+    centred = traces.astype(np.float32)
+    centred -= centred.mean(axis=-1, keepdims=True)
+    length = np.sqrt(np.einsum("...i,...i", centred, centred))[..., None]
+    centred /= np.where(length > 0, length, np.float32(1))
+    return centred

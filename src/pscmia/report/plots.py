@@ -1,4 +1,4 @@
-"""The report's figures, as images that a page can hold in itself."""
+"""Figures, as images that a page can hold in itself. Importing this loads Matplotlib."""
 
 import base64
 import io
@@ -12,10 +12,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 from PIL import Image
-from sklearn.metrics import roc_curve
 
 from pscmia._arrays import Array
-from pscmia.attacks import ATTACKS, Evidence, Localisation
+from pscmia.attacks import ATTACKS, Evidence, Localisation, roc
 from pscmia.report._report import Report
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
@@ -63,7 +62,7 @@ def roc_plot(scores: Mapping[str, Array], member: Array, source: str, *, log: bo
     lowest = min(1 / (~member).sum(), 0.01) if log else 0
     axes.plot([lowest, 1], [lowest, 1], ":", color=_GREY, label="guessing")
     for name, colour in _plotted(scores).items():
-        false_positive, true_positive, _ = roc_curve(member, scores[name], drop_intermediate=False)
+        false_positive, true_positive, _ = roc(member, scores[name])
         width = 2.2 if ATTACKS[name].sees is Evidence.POWER else 1.1
         axes.plot(false_positive, true_positive, color=colour, linewidth=width, label=name)
     if log:
