@@ -15,6 +15,7 @@ import optax
 
 from pscmia._arrays import Array
 from pscmia._seeds import generator
+from pscmia._xla import LOOP_OPTIONS
 
 _Weights: TypeAlias = dict[str, tuple[jax.Array, jax.Array]]
 _Loss: TypeAlias = Callable[..., jax.Array]
@@ -209,7 +210,7 @@ def _train(
     return trained
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(jax.jit, static_argnums=(0, 1), compiler_options=LOOP_OPTIONS)
 def _descend(
     loss: _Loss, rate: float, weights: _Weights, data: tuple[jax.Array, ...], batches: jax.Array
 ) -> _Weights:

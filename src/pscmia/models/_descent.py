@@ -14,17 +14,22 @@ import optax
 from jax.experimental.buffer_callback import buffer_callback
 
 from pscmia._arrays import Array
+from pscmia._xla import LOOP_OPTIONS
 from pscmia.models._privacy import noise_multiplier
 from pscmia.models._recipe import Recipe
 
 Weights: TypeAlias = dict[str, jax.Array]
-# Both take a hashable description of the layers, so that all models of a shape compile once.
-Rounding: TypeAlias = Callable[[Any, Weights], Weights]
-Forward: TypeAlias = Callable[[Any, Weights, jax.Array], jax.Array]
-_Network: TypeAlias = tuple[Hashable, Rounding, Forward]
 
 _HELD_OUT = 0.15
 _ADAM = optax.scale_by_adam()
+
+
+class Network(NamedTuple):
+    """Both functions take `layers` first. That is hashable, so models of a shape compile once."""
+
+    layers: Hashable
+    rounded: Callable[[Any, Weights], Weights]
+    forward: Callable[[Any, Weights, jax.Array], jax.Array]
 
 
 class _Epoch(NamedTuple):
@@ -47,7 +52,7 @@ class _Rates(NamedTuple):
 
 
 def descend(
-    network: _Network,
+    network: Network,
     weights: Weights,
     inputs: Array,
     labels: Array,
@@ -63,7 +68,7 @@ def descend(
 
 
 def _best_length(
-    network: _Network,
+    network: Network,
     weights: Weights,
     inputs: Array,
     labels: Array,
@@ -84,7 +89,7 @@ def _best_length(
 
 
 def _run(
-    network: _Network,
+    network: Network,
     weights: Weights,
     inputs: Array,
     labels: Array,
@@ -103,8 +108,7 @@ def _run(
     else:
         batches = epoch_batches(len(inputs), recipe, rng)
         epochs = (_Epoch(*each) for each in zip(batches, steps, strict=True))
-    start = weights, _ADAM.init(weights)
-    state, data = jax.device_put((start, (inputs, labels)), next(iter(weights.values())).device)
+    state, data = jax.device_put(((weights, _ADAM.init(weights)), (inputs, labels)))
     for epoch in epochs:
         state = _epoch(network, state, data, epoch, rates)
         yield state[0]
@@ -127,19 +131,19 @@ def epoch_batches(records: int, recipe: Recipe, rng: np.random.Generator) -> Arr
     return np.array(epochs, np.int32)
 
 
-def _loss(network: _Network, rounded: Weights, inputs: jax.Array, labels: jax.Array) -> jax.Array:
-    logits = network[2](network[0], rounded, inputs)
+def _loss(network: Network, rounded: Weights, inputs: jax.Array, labels: jax.Array) -> jax.Array:
+    logits = network.forward(network.layers, rounded, inputs)
     return jnp.mean(optax.softmax_cross_entropy_with_integer_labels(logits, labels))
 
 
 @partial(jax.jit, static_argnums=0)
-def _held_loss(network: _Network, weights: Weights, *data: jax.Array) -> jax.Array:
-    return _loss(network, network[1](network[0], weights), *data)
+def _held_loss(network: Network, weights: Weights, *data: jax.Array) -> jax.Array:
+    return _loss(network, network.rounded(network.layers, weights), *data)
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(jax.jit, static_argnums=0, compiler_options=LOOP_OPTIONS)
 def _epoch(
-    network: _Network,
+    network: Network,
     state: tuple[Weights, optax.OptState],
     data: tuple[jax.Array, jax.Array],
     epoch: _Epoch,
@@ -151,7 +155,7 @@ def _epoch(
         carry: tuple[Weights, optax.OptState], step: _Epoch
     ) -> tuple[tuple[Weights, optax.OptState], None]:
         (weights, moments), batch = carry, [each[step.rows] for each in data]
-        rounded = network[1](network[0], weights)
+        rounded = network.rounded(network.layers, weights)
         if rates.clip is None:
             gradient = slope(rounded, *batch)
         else:

@@ -17,14 +17,15 @@ import numpy as np
 
 from pscmia._arrays import Array
 from pscmia.models._convolution import chain_backward, chain_forward
-from pscmia.models._descent import Weights, descend, nearest_levels, on_host
-from pscmia.models._graph import INPUT, Convolution, Dense, Graph, MaxPool, Rescale
+from pscmia.models._descent import Network, Weights, descend, nearest_levels, on_host
+from pscmia.models._graph import Convolution, Dense, Graph, MaxPool, Rescale
 from pscmia.models._recipe import Recipe
 
 # Weights beyond this many mean magnitudes are clipped.
 _WEIGHT_RANGE = 4.0
 _TINY = 1e-12
 _BLOCK = 1024
+_POOL = (1, 1, 2, 2)
 
 
 class _Step(NamedTuple):
@@ -32,7 +33,6 @@ class _Step(NamedTuple):
 
     kind: type
     name: str
-    source: str
     shape: tuple[int, ...]
     bits: int | None
     levels: tuple[int, ...]
@@ -46,8 +46,8 @@ def train_bitnet(
     for layer in _weighted(graph):
         bound = 1 / math.sqrt(layer.weights[0].size)
         weights[layer.name] = rng.uniform(-bound, bound, layer.weights.shape).astype(np.float32)
-    network = steps, _rounded, _forward
-    fitted = _finish(steps, descend(network, _placed(graph, weights), inputs, labels, recipe, rng))
+    network, read = Network(steps, _rounded, _forward), np.asarray(_begin(steps, inputs))
+    fitted = _finish(steps, descend(network, jax.device_put(weights), read, labels, recipe, rng))
     trained = {}
     for layer in _weighted(graph):
         levels, scale = jax.device_get(fitted[layer.name])
@@ -59,7 +59,7 @@ def train_bitnet(
 def bitnet_logits(graph: Graph, inputs: Array) -> Array:
     """Return the logits (n, classes) of the network as it is trained."""
     weights = {layer.name: layer.weights * np.float32(layer.scale) for layer in _weighted(graph)}
-    steps, placed = _steps(graph), _placed(graph, weights)
+    steps, placed = _steps(graph), jax.device_put(weights)
     blocks = (inputs[start : start + _BLOCK] for start in range(0, len(inputs), _BLOCK))
     return np.concatenate([np.asarray(_predict(steps, placed, block)) for block in blocks])
 
@@ -68,17 +68,11 @@ def _weighted(graph: Graph) -> list[Dense | Convolution]:
     return [layer for layer in graph.layers if isinstance(layer, Dense | Convolution)]
 
 
-def _placed(graph: Graph, weights: dict[str, Array]) -> Weights:
-    """Put weights on JAX's default device, or on the host if they are for the host's kernels."""
-    device = jax.devices("cpu")[0] if graph.chain else None
-    return {name: jax.device_put(values, device) for name, values in weights.items()}
-
-
 def _steps(graph: Graph) -> tuple[_Step, ...]:
     shapes = graph.shapes()
     return tuple(
         _Step(
-            *(type(layer), layer.name, layer.sources[0], shapes[layer.name]),
+            *(type(layer), layer.name, shapes[layer.name]),
             *(getattr(layer, "bits", None), tuple(getattr(layer, "levels", ()))),
         )
         for layer in graph.layers
@@ -121,6 +115,20 @@ def _chain_gradient(
 _chain.defvjp(lambda steps, *arguments: (_chain(steps, *arguments), arguments), _chain_gradient)
 
 
+def _xla_chain(steps: tuple[_Step, ...], filters: jax.Array, images: jax.Array) -> jax.Array:
+    """The same as `_chain`, for a GPU."""
+    x = images[:, None]
+    for step, own in zip(steps, filters, strict=True):
+        if step.kind is MaxPool:
+            x = jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, _POOL, _POOL, "VALID")
+        else:
+            sums = jax.lax.conv_general_dilated(
+                x, own.reshape(-1, 1, 3, 3), (1, 1), "VALID", feature_group_count=x.shape[1]
+            )
+            x = jax.nn.relu(sums)
+    return x
+
+
 def _fill(function: Callable[..., Array], steps: tuple[_Step, ...], *arrays: Array) -> None:
     arrays[-1][...] = function(np.array([step.kind is MaxPool for step in steps]), *arrays[:-1])
 
@@ -131,20 +139,31 @@ def _normalise(x: jax.Array) -> jax.Array:
     return x + jax.lax.stop_gradient(jnp.round(x / scale) * scale - x)
 
 
-def _forward(steps: tuple[_Step, ...], weights: Weights, inputs: jax.Array) -> jax.Array:
-    values = {INPUT: inputs.astype(jnp.float32)}
+def _as_read(steps: tuple[_Step, ...], inputs: jax.Array) -> jax.Array:
+    """Return the inputs as the first layer reads them. That is the same in every epoch."""
+    x = inputs.astype(jnp.float32)
+    return x if steps[0].kind is Convolution else _normalise(x.reshape(len(x), -1))
+
+
+def _forward(steps: tuple[_Step, ...], weights: Weights, x: jax.Array) -> jax.Array:
+    """`x` is `_as_read`."""
     if chain := tuple(step for step in steps if step.kind in (Convolution, MaxPool)):
         zeros = jnp.zeros_like(weights[chain[0].name])
         filters = jnp.stack([weights.get(step.name, zeros).reshape(-1, 9) for step in chain])
-        values[chain[-1].name] = _chain(chain, filters, values[INPUT])
-    for kind, name, source, *_ in steps[len(chain) :]:
-        x = values[source]
-        if kind is Dense:
-            values[name] = _normalise(x.reshape(len(x), -1)) @ weights[name].T
-        elif kind is Rescale:
-            values[name] = jax.nn.relu(x)
-    return values[steps[-1].source]
+        x = (_chain if jax.default_backend() == "cpu" else _xla_chain)(chain, filters, x)
+    for step in steps[len(chain) :]:
+        if step.kind is Dense:
+            x = x if step is steps[0] else _normalise(x.reshape(len(x), -1))
+            x = x @ weights[step.name].T
+        elif step.kind is Rescale:
+            x = jax.nn.relu(x)
+    return x
 
 
-_predict = jax.jit(_forward, static_argnums=0)
+@partial(jax.jit, static_argnums=0)
+def _predict(steps: tuple[_Step, ...], weights: Weights, inputs: jax.Array) -> jax.Array:
+    return _forward(steps, weights, _as_read(steps, inputs))
+
+
+_begin = jax.jit(_as_read, static_argnums=0)
 _finish = jax.jit(_quantised, static_argnums=0)

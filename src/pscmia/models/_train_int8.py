@@ -14,7 +14,7 @@ import numpy as np
 from pscmia._arrays import Array
 from pscmia.models import int8
 from pscmia.models._depthwise import depthwise, depthwise_gradients
-from pscmia.models._descent import Weights, descend, nearest_levels, on_host
+from pscmia.models._descent import Network, Weights, descend, nearest_levels, on_host
 from pscmia.models._graph import INPUT, Graph
 from pscmia.models._quantise import Floats, quantised
 from pscmia.models._recipe import Recipe
@@ -57,7 +57,7 @@ def train_int8(
             values = rng.uniform(-bound, bound, layer.weights.shape)
             weights[layer.name] = jnp.asarray(values, jnp.float32)
             weights[_bias(layer.name)] = jnp.zeros(len(values), jnp.float32)
-    weights = descend((network, _rounded, _logits), weights, inputs, labels, recipe, rng)
+    weights = descend(Network(network, _rounded, _logits), weights, inputs, labels, recipe, rng)
     blocks = examples.reshape(-1, _BLOCK, *examples.shape[1:])
     floats, steps, extremes = jax.device_get(_calibrate(network, weights, blocks))
     parameters = {
