@@ -6,7 +6,7 @@ Those of `Calibrated`: `_anchors`, `_turns`, `_recovery`, then `_difficulty`. `A
 """
 
 from pscmia.attacks._adaptive import Adaptive
-from pscmia.attacks._attack import Attack, Candidates, Evidence, Extracted, Means, Whole
+from pscmia.attacks._attack import Attack, Candidates, Evidence, Extracted, Means, Reference, Whole
 from pscmia.attacks._calibrated import Calibrated, CalibratedLogits, CalibratedNoLabel
 from pscmia.attacks._classifiers import CLASSIFIERS, classifiers_on_threads
 from pscmia.attacks._confidence import Confidence
@@ -65,6 +65,7 @@ __all__ = [
     "Means",
     "PerClass",
     "Pscmia",
+    "Reference",
     "Whole",
     "classifiers_on_threads",
     "difficulty",

@@ -70,14 +70,12 @@ class Candidates:
         return labels
 
 
-class Reference(Protocol):
+class Reference(NamedTuple):
     """A model of the target's architecture that the attacker trained in software, on `groups`."""
 
     groups: Array
-
-    def logits(self, inputs: Array) -> Array: ...
-
-    def labels(self, inputs: Array) -> Array: ...
+    logits: Callable[[Array], Array]
+    labels: Callable[[Array], Array]
 
 
 @final
@@ -116,7 +114,8 @@ class Attack(ABC):
 
     A score above `threshold` is the attack's call of "member". `remark` tells the report's
     reader of a choice that `fit` made. With `needs_models`, traces and labels alone are not enough.
-    One that `surveys` is given the `whole` inference in place of a window.
+    One that `surveys` is given the `whole` inference in place of a window. One that
+    `uses_classifier` depends on that field of its `Means`.
 
     `extract` is the part that uses no membership. It runs first, and its result can be kept.
     """
@@ -124,6 +123,7 @@ class Attack(ABC):
     sees: ClassVar[Evidence]
     needs_models: ClassVar[bool] = True
     surveys: ClassVar[bool] = False
+    uses_classifier: ClassVar[bool] = False
     extract: ClassVar[Extractor | None] = None
     threshold: float = 0.5
     remark: str = ""

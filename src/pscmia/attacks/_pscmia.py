@@ -27,6 +27,7 @@ class Pscmia(Attack):
 
     sees = Evidence.POWER
     needs_models = False
+    uses_classifier = True
     extract = staticmethod(principal_components)
 
     def fit(self, profiling: Candidates, member: Array) -> Self:

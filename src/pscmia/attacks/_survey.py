@@ -72,10 +72,8 @@ def find_windows(profiling: Candidates, usual: Array, seed: int) -> list[slice]:
         return np.hstack([order_free_facts(values, profiling.labels), own])[chosen]
 
     basis = surprises(facts(logits), facts(usual), profiling.models[chosen])
-    traces, weights = (
-        whole.read([slice(0, points)], chosen),
-        np.column_stack([basis, 0 * basis[:, 0] + 1]),
-    )
+    traces = whole.read([slice(0, points)], chosen)
+    weights = np.column_stack([basis, 0 * basis[:, 0] + 1])
     centre = traces.blocks[0].read().mean(axis=0)
 
     def block_sums(block: Array, rows: slice) -> Array:

@@ -4,7 +4,14 @@ from pscmia.data._dataset import Dataset
 from pscmia.data._draw import apportion, training_rows
 from pscmia.data._load import Reading, Source, load_dataset
 from pscmia.data._members import members_text, read_members
-from pscmia.data._preprocess import PAPER_SIDE, full_scale, model_inputs, reshaped, standard_inputs
+from pscmia.data._preprocess import (
+    PAPER_SIDE,
+    full_scale,
+    model_inputs,
+    picture_size,
+    reshaped,
+    standard_inputs,
+)
 from pscmia.data._published import PUBLISHED
 from pscmia.data._set_aside import SetAside, set_aside
 from pscmia.data._split import TARGET, Partition, shadow_name, split
@@ -23,6 +30,7 @@ __all__ = [
     "load_dataset",
     "members_text",
     "model_inputs",
+    "picture_size",
     "read_members",
     "reshaped",
     "set_aside",

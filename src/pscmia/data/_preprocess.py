@@ -41,6 +41,12 @@ def full_scale(values: Array) -> Array:
     return np.asarray(np.rint(values * (127 / np.where(peak > 0, peak, 1))), np.int8)
 
 
+def picture_size(shape: tuple[int, ...]) -> tuple[int, int] | None:
+    """Return the height and the width of a picture in `shape`. A flat one is square."""
+    side = math.isqrt(shape[0])
+    return (shape[0], shape[1]) if shape[1:] else (side, side) if side**2 == shape[0] else None
+
+
 def reshaped(x: Array, shape: tuple[int, ...], *, resize: bool) -> Array:
     """Return the records in `shape`. Axes of length 1 do not count, and either may be flat.
 
@@ -50,9 +56,8 @@ def reshaped(x: Array, shape: tuple[int, ...], *, resize: bool) -> Array:
     is_flat = min(len(ours), len(theirs)) < 2 and math.prod(ours) == math.prod(theirs)
     if x.size and x.ndim and (ours == theirs or is_flat):
         return x.reshape(-1, *shape)
-    colours, side = _as_images(x), math.isqrt(shape[0])
-    wanted = (side, side, 1) if shape == (side**2,) else (*shape, 1)[:3]
-    is_image = colours is not None and len(shape) <= 3 and wanted[2:] in ((1,), (3,))
+    colours, wanted = _as_images(x), (*(picture_size(shape) or ()), *(shape[2:] or (1,)))
+    is_image = wanted[2:] in ((1,), (3,))
     if colours is None or not is_image or not (resize or colours.shape[1:] == wanted):
         expected = ", ".join(map(str, ("records", *shape)))
         raise InputError(f"the inputs have the shape {x.shape}, expected ({expected})")

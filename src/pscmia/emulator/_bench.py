@@ -1,6 +1,7 @@
 """From switching activity to what a scope on the chip's supply records."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from statistics import NormalDist
 from typing import Self, final
 
@@ -57,19 +58,18 @@ class Bench:
 
     def waveform(self, activity: Array, phases: slice = slice(None)) -> Array:
         """Return the noiseless ADC input for `Machine.record`'s activity, at the `phases`."""
-        shape = self.decay ** np.arange(SAMPLES_A_CYCLE)
-        level = self.gain * np.array(self.clock) + self.offset + _ADC_CODES / 2
+        shape, level = self._pulse
         gains = self.gain * self.data_gain, self.gain * self.fetch_gain
-        carry = self.decay**SAMPLES_A_CYCLE
+        tails = self.decay**SAMPLES_A_CYCLE, sum(shape) / SAMPLES_A_CYCLE
         return _pulses(
-            activity,
-            *gains,
-            carry,
-            shape.mean(),
-            tuple(shape[phases]),
-            tuple(level[phases]),
-            1 / self.coupling_cycles,
+            activity, *gains, *tails, shape[phases], level[phases], 1 / self.coupling_cycles
         )
+
+    @cached_property
+    def _pulse(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        """At each phase: what is left of a pulse, and the level without any."""
+        shape = tuple(self.decay**phase for phase in range(SAMPLES_A_CYCLE))
+        return shape, tuple(self.gain * each + self.offset + _ADC_CODES / 2 for each in self.clock)
 
     def sample_cycles(self, activity: Array, pool: int, seed: int, points: Array) -> None:
         """Fill `points` with one noisy capture: the mean of each `pool` cycles, then of silence.

@@ -198,10 +198,8 @@ class Machine:
         if budget < 0:
             raise ValueError(f"the budget is {budget}, expected 0 or more cycles")
         slots = self._slots
-        slots[Slot.UNTIL], slots[Slot.BUDGET] = (
-            ANY_STOP if until is None else self._stops[until],
-            budget,
-        )
+        slots[Slot.UNTIL] = ANY_STOP if until is None else self._stops[until]
+        slots[Slot.BUDGET] = budget
         slots[Slot.CYCLES] = slots[Slot.JUMP] = 0
         while True:
             translation = self._translation(recorder)

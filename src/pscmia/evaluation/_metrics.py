@@ -123,10 +123,9 @@ class Sample(NamedTuple):
             fields[name] = {label: value[column] for label, column in columns.items()}
             fields[f"{name}_ci"] = {label: interval[column] for label, column in columns.items()}
         # With all scores tied the test has no variance, and there is no evidence.
+        normal = scipy.stats.norm
         p_value = (
-            scipy.stats.norm.sf(scipy.stats.norm.isf(self._p_value(scores)) / self._widening)
-            if np.ptp(scores)
-            else 1
+            normal.sf(normal.isf(self._p_value(scores)) / self._widening) if np.ptp(scores) else 1
         )
         return Metrics(p_value=float(p_value), **fields)
 

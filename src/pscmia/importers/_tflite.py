@@ -56,10 +56,8 @@ def _layers(operators: list[Operator], start: Tensor) -> tuple[list[Layer], dict
         if kind == "SHAPE" or (variable and all(each.number in of_shapes for each in variable)):
             of_shapes.add(output.number)
             continue
-        name, variable = (
-            f"{kind.lower()}_{number}",
-            [t for t in variable if t.number not in of_shapes],
-        )
+        name = f"{kind.lower()}_{number}"
+        variable = [t for t in variable if t.number not in of_shapes]
         try:
             if kind not in (*BUILDERS, *_RESHAPES):
                 raise Unsupported

@@ -10,7 +10,16 @@ import scipy
 
 from pscmia._arrays import Array
 from pscmia._errors import InputError
-from pscmia.data import TARGET, Dataset, Partition, Reading, full_scale, load_dataset, reshaped
+from pscmia.data import (
+    TARGET,
+    Dataset,
+    Partition,
+    Reading,
+    full_scale,
+    load_dataset,
+    picture_size,
+    reshaped,
+)
 from pscmia.importers import load_model
 from pscmia.models import Argmax, Graph, int8, predicted_labels, with_input_scale
 from pscmia.pipeline._settings import Settings
@@ -67,9 +76,8 @@ def _outline(graph: Graph) -> object:
 
 def given_inputs(settings: Settings, reading: Reading, graph: Graph) -> Dataset:
     """Return the data as the model takes them, with its classes in the order of its outputs."""
-    shape, side = graph.input_shape, math.isqrt(graph.input_shape[0])
-    size = (side, side) if shape == (side**2,) else (shape[0], shape[1]) if shape[1:] else None
-    data = load_dataset(settings.data, reading._replace(size=size))
+    shape = graph.input_shape
+    data = load_dataset(settings.data, reading._replace(size=picture_size(shape)))
     is_scaled = settings.scale is not None or settings.offset is not None
     if not is_scaled and (data.names or (data.x.dtype.kind != "f" and data.x.dtype != np.int8)):
         raise InputError(
@@ -140,10 +148,8 @@ def check_learned(path: Path, graph: Graph, data: Dataset, members: Array) -> No
     outputs, labels = scipy.optimize.linear_sum_assignment(
         table + 1e-9 * np.eye(count), maximize=True
     )
-    best, is_guessing = (
-        table[outputs, labels].sum(),
-        accuracy - chance <= _NEAR_CHANCE * (1 - chance),
-    )
+    best = table[outputs, labels].sum()
+    is_guessing = accuracy - chance <= _NEAR_CHANCE * (1 - chance)
     if best - accuracy > _CLEAR_GAIN and best - table.sum(axis=0).max() > 0.3 * (1 - chance):
         order = ", ".join(data.classes[label] for label in labels[:30])
         raise InputError(

@@ -1,6 +1,6 @@
 """The target and its shadows, trained or taken as they came."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import starmap
 from typing import NamedTuple
@@ -14,18 +14,15 @@ from pscmia._seeds import derive_seed, generator
 from pscmia.data import Partition
 from pscmia.evaluation import Interval, share
 from pscmia.models import Dense, Graph, Recipe, float_logits, predicted_labels
-from pscmia.pipeline._cache import Cache, content_key
+from pscmia.pipeline._cache import Cache
 from pscmia.pipeline._cluster import spread
+from pscmia.pipeline._length import LengthSearch, Misfit
 from pscmia.pipeline._plan import Plan
 from pscmia.pipeline._training import Training
 from pscmia.report import ShadowFigures
 
 # A trained target's accuracies come from at most so many records a side.
 _MOST_RECORDS = 10_000
-_FIRST_EPOCHS, _MOST_EPOCHS, _MOST_STEPS = 4, 2048, 40_000
-# Accuracies within so much count as equal.
-_CLOSE = 0.01
-_AS_SURE = 0.05
 
 
 class Trained(NamedTuple):
@@ -107,10 +104,9 @@ def _trained(
 
 
 def _train(task: tuple[Training, Array]) -> Trained:
-    (training, asked), graph = task, task[0].run()
-    key = content_key(training.key, asked)
-    found = training.cache.fetch("logits", key, lambda: {"logits": float_logits(graph, asked)})
-    return Trained(graph, found["logits"])
+    training, asked = task
+    model = training.run()
+    return Trained(model.graph, model.logits(asked))
 
 
 def _accuracies(plan: Plan, graph: Graph, partition: Partition, *sides: Array) -> Accuracies:
@@ -134,60 +130,21 @@ def _shadow_accuracies(plan: Plan, graph: Graph, shadow: Partition) -> Array:
 
 
 def _matched_recipe(plan: Plan, cache: Cache, target: Trained, goal: Accuracies) -> Recipe:
-    """Train the first shadow for ever longer, until it fits its members as the target does.
+    """Train the first shadow for ever longer, until it fits its members as the target does."""
+    pilot, base, has_scales = plan.partitions[0], plan.recipe, _has_scales(plan.graph)
+    search = LengthSearch(-(-len(pilot.training) // base.batch_size), goal.train[0])
 
-    Accuracy stops rising long before a model stops growing sure of itself. So of lengths that
-    match equally well, that wins whose winning logits lead by as much as the target's.
-    """
-    pilot, base = plan.partitions[0], plan.recipe
-    steps = -(-len(pilot.training) // base.batch_size)
-    most = max(min(_MOST_EPOCHS, _MOST_STEPS // steps), 2 * _FIRST_EPOCHS)
-    gaps: dict[int, Array] = {}
-    sureness: dict[int, float] = {}
+    def misfit(model: Trained) -> Misfit:
+        train, test = _shadow_accuracies(plan, model.graph, pilot) - goal.values
+        lead = _sureness(model.logits) - _sureness(target.logits) if has_scales else None
+        return Misfit(train, test, lead)
 
-    def note(epochs: int, model: Trained) -> None:
-        gaps[epochs] = _shadow_accuracies(plan, model.graph, pilot) - goal.values
-        if _has_scales(plan.graph):
-            sureness[epochs] = _sureness(model.logits) - _sureness(target.logits)
-        else:
-            # A header does not show how sure it is. Too long a training errs towards a leak.
-            sureness[epochs] = -1 / epochs
-
-    def best() -> int:
-        worst = {epochs: np.abs(gap).max() for epochs, gap in gaps.items()}
-        close = [
-            epochs for epochs in sorted(worst) if worst[epochs] <= min(worst.values()) + _CLOSE
-        ]
-        return min(close, key=lambda epochs: abs(sureness[epochs]))
-
-    def rounds() -> Iterator[list[int]]:
-        """Two lengths at a time, whatever the number of cores, so that the result is the same."""
-        epochs = _FIRST_EPOCHS
-        while epochs <= most:
-            yield [each for each in (2 * epochs, epochs) if each <= most]
-            longest = max(gaps)
-            is_sure = sureness[longest] > -_AS_SURE or not _has_scales(plan.graph)
-            # With all members right, only the sureness can still change.
-            is_done = gaps[longest][0] + goal.train[0] > 1 - _CLOSE and best() < longest
-            if gaps[longest][0] > _CLOSE or (gaps[longest][0] > -_CLOSE and is_sure) or is_done:
-                break
-            epochs *= 4
-        while best() == min(gaps) > 1:
-            yield [best() // 2]
-        yield sorted(
-            {round(best() * 2**half) for half in (-0.5, 0.5)} & {*range(1, most)} - {*gaps}
-        )
-
-    for lengths in rounds():
+    for lengths in search.rounds():
         heading = f"Matching: {' and '.join(map(str, sorted(lengths)))} epochs"
         tasks = [(pilot, base.model_copy(update={"epochs": epochs})) for epochs in lengths]
-        list(
-            parallel_map(
-                lambda each: note(*each),
-                zip(lengths, _trained(plan, cache, tasks, heading), strict=True),
-            )
-        )
-    return base.model_copy(update={"epochs": best()})
+        misfits = parallel_map(misfit, _trained(plan, cache, tasks, heading))
+        search.tried.update(zip(lengths, misfits, strict=True))
+    return base.model_copy(update={"epochs": search.best})
 
 
 def _has_scales(graph: Graph) -> bool:

@@ -102,7 +102,7 @@ class Observations:
             attack = kind(self._means).fit(profiling, self.sides.member)
             return _arrays(Scores(attack.score(target), attack.threshold, attack.remark or remark))
 
-        choices = self.sides.member, self._settings.classifier if name == "pscmia" else None
+        choices = self.sides.member, kind.uses_classifier and self._means.classifier
         arrays = self._folder.cache.fetch(name, content_key(self._key(kind), *choices), compute)
         return Scores(arrays["values"], float(arrays["threshold"]), str(arrays["remark"]))
 

@@ -15,6 +15,7 @@ from pscmia.data import (
     Source,
     load_dataset,
     model_inputs,
+    picture_size,
     read_members,
     set_aside,
     split,
@@ -38,7 +39,7 @@ Load: TypeAlias = Callable[[str, Reading, tuple[int, ...] | None, bool], Dataset
 def load_inputs(source: str, reading: Reading, shape: tuple[int, ...] | None, own: bool) -> Dataset:
     """Return a data set whose records are the int8 inputs of a preset, or of one's `own` layers."""
     if shape:
-        reading = reading._replace(size=(shape[0], shape[1]) if len(shape) > 1 else None)
+        reading = reading._replace(size=picture_size(shape))
     elif not own:
         reading = reading._replace(size=(PAPER_SIDE, PAPER_SIDE), only_shrink=True)
     dataset = load_dataset(source, reading)

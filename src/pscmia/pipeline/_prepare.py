@@ -117,11 +117,9 @@ def _examine_target(
     plan: Plan, models: Models, firmware: Firmware
 ) -> tuple[TargetFigures, dict[str, int]]:
     """Return the target's figures, and the median cycles of each of its layers."""
-    target, graph, board = (
-        plan.partitions[-1],
-        models.trained[-1].graph,
-        BOARDS[plan.settings.board],
-    )
+    target = plan.partitions[-1]
+    graph = models.trained[-1].graph
+    board = BOARDS[plan.settings.board]
     inputs = plan.data.x[target.records[:_PROFILED_RECORDS]]
     logits, cycles = inference_profile(board, firmware.elf, inputs, graph.output_type)
     expected = masked_labels if plan.settings.hardening.mask else integer_logits

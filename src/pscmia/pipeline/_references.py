@@ -1,6 +1,5 @@
 """Reference models: trained in software on the attacker's records, and kept in the cache."""
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple, Self, final
 
@@ -9,9 +8,10 @@ import numpy as np
 from pscmia._arrays import Array
 from pscmia._progress import track
 from pscmia._seeds import derive_seed, generator
+from pscmia.attacks import Reference
 from pscmia.data import TARGET, apportion, training_rows
-from pscmia.models import Graph, float_logits
-from pscmia.pipeline._cache import Cache, code_key, content_key, npz_arrays
+from pscmia.models import Graph
+from pscmia.pipeline._cache import code_key, content_key, npz_arrays
 from pscmia.pipeline._cluster import spread
 from pscmia.pipeline._folder import POOL, RunFolder
 from pscmia.pipeline._records import Rows
@@ -47,7 +47,7 @@ class References:
 
     def __init__(self, folder: RunFolder, settings: Settings) -> None:
         self._folder, self._settings = folder, settings
-        self._models: list[_Reference] = []
+        self._models: list[Reference] = []
 
     @cached_property
     def key(self) -> str:
@@ -60,7 +60,7 @@ class References:
             code_key("models", "data"),
         )
 
-    def __call__(self, usual: int) -> list["_Reference"]:
+    def __call__(self, usual: int) -> list[Reference]:
         """Return as many as the settings ask for, or else the attack's `usual` number."""
         count = self._settings.references or usual
         if lacking := range(len(self._models), count):
@@ -83,25 +83,7 @@ class References:
         return Training(self._folder.cache, graph, *given, seed), pool.group[rows]
 
 
-def _train(task: tuple[Training, Array]) -> "_Reference":
+def _train(task: tuple[Training, Array]) -> Reference:
     training, groups = task
-    return _Reference(training.cache, training.run(), training.key, groups)
-
-
-@final
-class _Reference:
-    def __init__(self, cache: Cache, graph: Graph, key: str, groups: Array) -> None:
-        self._cache, self._graph, self._key, self.groups = cache, graph, key, groups
-
-    def logits(self, inputs: Array) -> Array:
-        return self._answers("logits", inputs, lambda logits: logits)
-
-    def labels(self, inputs: Array) -> Array:
-        kind = np.min_scalar_type(self._graph.classes)
-        return self._answers("labels", inputs, lambda logits: logits.argmax(axis=1).astype(kind))
-
-    def _answers(self, name: str, inputs: Array, keep: Callable[[Array], Array]) -> Array:
-        def compute() -> dict[str, Array]:
-            return {name: keep(float_logits(self._graph, inputs))}
-
-        return self._cache.fetch(name, content_key(self._key, inputs), compute)[name]
+    model = training.run()
+    return Reference(groups, model.logits, model.labels)

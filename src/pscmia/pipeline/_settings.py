@@ -34,6 +34,10 @@ _CHOICES: dict[str, Collection[str]] = {
     "board": BOARDS,
     "classifier": (*CLASSIFIERS, BY_VALIDATION),
 }
+_NAMES: dict[str, tuple[str, Collection[str]]] = {
+    "attack": ("attack", ATTACKS),
+    "harden": ("hardening", HARDENINGS),
+}
 # Where the model comes from, and the settings that mean something only there.
 _PRESET, _OWN = ("arch", "hidden"), ("layers", "input_shape")
 _GIVEN = ("model", "members", "scale", "offset", "shadow_models")
@@ -107,12 +111,10 @@ class Settings(BaseModel):
             raise InputError("the setting classes has a name twice; list each class once")
         return names
 
-    @field_validator("attack", "harden")
+    @field_validator(*_NAMES)
     @classmethod
     def _known_names(cls, names: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
-        kind, known = (
-            ("attack", ATTACKS) if info.field_name == "attack" else ("hardening", HARDENINGS)
-        )
+        kind, known = _NAMES[str(info.field_name)]
         for name in names:
             if name not in known:
                 raise InputError(unknown_name(kind, name, known))

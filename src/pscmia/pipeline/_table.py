@@ -35,10 +35,8 @@ def read_lines(path: Path) -> list[Line]:
     if (table := read_table(path, COLUMNS, (_ACQUIRED, GROUP))) is None:
         raise InputError(f"{path} has no header line; expected {','.join(COLUMNS)}")
     for number, row in table.rows:
-        where, cells = (
-            f"{path}, line {number}",
-            dict(zip(table.header, map(str.strip, row), strict=True)),
-        )
+        where = f"{path}, line {number}"
+        cells = dict(zip(table.header, map(str.strip, row), strict=True))
         record, model, label, member = (plain(cells[name]) for name in COLUMNS)
         if empty := [name for name in COLUMNS[:3] if not cells[name]]:
             raise InputError(f"{where}: {empty[0]} is empty; fill it in, or remove the line")

@@ -1,10 +1,12 @@
 """The training of one model, as a task that any worker can run."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+import numpy as np
+
 from pscmia._arrays import Array
-from pscmia.models import Graph, Recipe
+from pscmia.models import Graph, Recipe, float_logits
 from pscmia.pipeline._cache import Cache, code_key, content_key
 
 
@@ -18,12 +20,7 @@ class Training(NamedTuple):
     recipe: Recipe
     seed: int
 
-    @property
-    def key(self) -> str:
-        """The key of all that the model depends on."""
-        return content_key(*self.graph.to_arrays().values(), *self[2:], code_key("models"))
-
-    def run(self) -> Graph:
+    def run(self) -> "KeptModel":
         """Return the model, from the cache if it is there."""
 
         def compute() -> Mapping[str, Array]:
@@ -33,4 +30,30 @@ class Training(NamedTuple):
             given = self.graph, self.inputs, self.labels, self.recipe
             return train(*given, seed=self.seed).to_arrays()
 
-        return Graph.from_arrays(self.cache.fetch("model", self.key, compute))
+        key = content_key(*self.graph.to_arrays().values(), *self[2:], code_key("models"))
+        return KeptModel(
+            self.cache, key, Graph.from_arrays(self.cache.fetch("model", key, compute))
+        )
+
+
+class KeptModel(NamedTuple):
+    """A trained model whose answers go into the cache. `key` is that of its training."""
+
+    cache: Cache
+    key: str
+    graph: Graph
+
+    def logits(self, inputs: Array) -> Array:
+        """Return its `float_logits`."""
+        return self._answers("logits", inputs, lambda logits: logits)
+
+    def labels(self, inputs: Array) -> Array:
+        """Return the class of each largest logit."""
+        kind = np.min_scalar_type(self.graph.classes)
+        return self._answers("labels", inputs, lambda logits: logits.argmax(axis=1).astype(kind))
+
+    def _answers(self, name: str, inputs: Array, keep: Callable[[Array], Array]) -> Array:
+        def compute() -> dict[str, Array]:
+            return {name: keep(float_logits(self.graph, inputs))}
+
+        return self.cache.fetch(name, content_key(self.key, inputs), compute)[name]

@@ -42,10 +42,8 @@ class Device:
         self._ready = self.machine.snapshot()
         self._input = self.machine.variable(symbols.INPUT).view(np.int8)
         self._first_recorded, self._budget = len(layers) - 1, 0
-        self.is_random, self._is_masked = (
-            symbols.RANDOM_STATE in names,
-            symbols.LABEL_SHARES in names,
-        )
+        self.is_random = symbols.RANDOM_STATE in names
+        self._is_masked = symbols.LABEL_SHARES in names
         self.random = np.random.PCG64(0)
 
     def load(self, record: Array) -> None:
@@ -53,9 +51,8 @@ class Device:
         self.machine.restore(self._ready)
         self._input[:] = record.ravel()
         if self.is_random:
-            self.machine.variable(symbols.RANDOM_STATE).view(np.uint64)[:] = self.random.random_raw(
-                2
-            )
+            state = self.machine.variable(symbols.RANDOM_STATE).view(np.uint64)
+            state[:] = self.random.random_raw(len(state))
 
     def start(self, record: Array) -> None:
         """Load `record`, and run up to the first layer."""

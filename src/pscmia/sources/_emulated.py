@@ -9,7 +9,7 @@ from pscmia._arrays import Array
 from pscmia.boards import Board
 from pscmia.emulator import SAMPLES_A_CYCLE
 from pscmia.sources._device import Device
-from pscmia.traces import average_repeats
+from pscmia.traces import add_repeats
 
 # In samples. A capture starts up to `_JITTER` late; a stored trace goes on for at least `_TAIL`
 # after the inference, and begins at least `_LEAD` before the paper's window.
@@ -57,7 +57,7 @@ class EmulatedScope:
         after = -(-(2 * _JITTER + _TAIL) // SAMPLES_A_CYCLE)
         earliest_start = before * SAMPLES_A_CYCLE - latest_end
         # The inference's end lies in here, so that no loop can be matched with its next turn.
-        anchor = slice(latest_end - 2 * _JITTER, latest_end + _JITTER)
+        first, last = latest_end - 2 * _JITTER, latest_end + _JITTER
         runs = np.split(np.arange(self._repeats), self._repeats if device.is_random else 1)
         codes = np.empty((len(inputs), self.samples), np.uint16)
         ends = np.empty(len(inputs), np.int64)
@@ -72,6 +72,6 @@ class EmulatedScope:
                 starts = earliest_start + delays[same]
                 parts.append(self._bench.digitise(waveform, starts, length, draws[same, 1]))
             repeats = np.concatenate(parts) if device.is_random else parts[0]
-            codes[row] = average_repeats(repeats, most_shift=_JITTER, anchor=anchor)
+            add_repeats(repeats, first, last, codes[row])
             ends[row] = latest_end - delays[0] - _JITTER
         return Captured(codes, ends if self._profiling else None)

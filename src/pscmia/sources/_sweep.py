@@ -39,10 +39,8 @@ class Sweep:
         longest = lengths.max(axis=0) + _ROOM * np.ptp(lengths, axis=0)
         self._pools = np.ceil(np.maximum(longest, 1) / _POINTS_A_LAYER).astype(int)
         edges = np.cumsum([0, *np.ceil(longest / self._pools).astype(int)]).tolist()
-        self.layers, self.cycles = (
-            tuple(slice(*pair) for pair in pairwise(edges)),
-            int(longest.sum()),
-        )
+        self.layers = tuple(slice(*pair) for pair in pairwise(edges))
+        self.cycles = int(longest.sum())
 
     def traces(
         self, elf: bytes, inputs: Array, seeds: Array, spans: Sequence[slice], *, profiling: bool
@@ -59,10 +57,8 @@ class Sweep:
         self, elf: bytes, spans: Sequence[slice], profiling: bool, inputs: Array, seeds: Array
     ) -> Array:
         bench = self._board.bench.sibling() if profiling else self._board.bench
-        device, columns = (
-            Device(self._board, elf),
-            np.cumsum([0, *(s.stop - s.start for s in spans)]),
-        )
+        device = Device(self._board, elf)
+        columns = np.cumsum([0, *(s.stop - s.start for s in spans)])
         # For each layer: the first point of a piece within it, and the piece's columns.
         pieces = [
             [

@@ -1,6 +1,6 @@
 """Traces on disk, their alignment, and statistics that read them in blocks."""
 
-from pscmia.traces._align import average_repeats, match_template
+from pscmia.traces._align import add_repeats, match_template
 from pscmia.traces._level import levels
 from pscmia.traces._moments import Moments, moments
 from pscmia.traces._pca import PrincipalComponents, Projection
@@ -20,7 +20,7 @@ __all__ = [
     "TraceStore",
     "Traces",
     "Waveform",
-    "average_repeats",
+    "add_repeats",
     "cut",
     "levels",
     "match_template",

@@ -14,29 +14,31 @@ def match_template(traces: Array, template: Array, first: int, last: int) -> tup
     if not 0 <= first <= last <= traces.shape[1] - len(template):
         raise ValueError(f"the search leaves traces of {traces.shape[1]} samples")
     searched = traces[:, first : last + len(template)].astype(np.float32)
-    centred = (template - template.mean()).astype(np.float32)
-    starts, fits = _best_starts(searched, centred)
-    return first + starts, fits / (np.linalg.norm(centred) or 1)
-
-
-def average_repeats(repeats: Array, *, most_shift: int, anchor: slice) -> Array:
-    """Align the captures (repeats, samples) of one input on the first, and return their sum.
-
-    They are matched on the first capture's samples `anchor`. The result lacks `most_shift`
-    samples at each end, which not every capture has.
-    """
-    first, last = anchor.start - most_shift, anchor.start + most_shift
-    starts = match_template(repeats[1:], repeats[0, anchor], first, last)[0] - first
-    samples = repeats.shape[1] - 2 * most_shift
-    total = repeats[0, most_shift : most_shift + samples].copy()
-    for repeat, start in zip(repeats[1:], starts, strict=True):
-        total += repeat[start : start + samples]
-    return total
+    starts, fits = _best_starts(searched, template.astype(np.float32))
+    return first + starts, fits
 
 
 @kernel
-def _best_starts(traces: Array, centred: Array) -> tuple[Array, Array]:
-    length = len(centred)
+def add_repeats(repeats: Array, first: int, last: int, total: Array) -> None:
+    """Align the captures (repeats, samples) of one input on the first, and sum them in `total`.
+
+    They are matched on the first capture's samples `first` to `last`. `total` is shorter than a
+    capture by the largest shift at each end, which not every capture has.
+    """
+    most_shift = (repeats.shape[1] - len(total)) // 2
+    searched = repeats[1:, first - most_shift : last + most_shift].astype(np.float32)
+    starts = _best_starts(searched, repeats[0, first:last].astype(np.float32))[0]
+    total.fill(0)
+    for row in range(len(repeats)):
+        aligned = repeats[row, starts[row - 1] if row else most_shift :]
+        for at in range(len(total)):
+            total[at] += aligned[at]
+
+
+@kernel
+def _best_starts(traces: Array, template: Array) -> tuple[Array, Array]:
+    length, centred = len(template), template - np.float32(template.mean())
+    size = np.sqrt((centred * centred).sum()) or 1
     starts, fits = np.zeros(len(traces), np.int64), np.zeros(len(traces))
     for row in range(len(traces)):
         trace = traces[row] - traces[row].mean()
@@ -54,7 +56,7 @@ def _best_starts(traces: Array, centred: Array) -> tuple[Array, Array]:
             spread = squares - total * total / length
             if spread > 0 and product / np.sqrt(spread) > best:
                 best = product / np.sqrt(spread)
-                starts[row], fits[row] = start, best
+                starts[row], fits[row] = start, best / size
             total -= window[0]
             squares -= np.float64(window[0]) ** 2
     return starts, fits
