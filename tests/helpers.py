@@ -32,6 +32,14 @@ def scripted(board):
     return replace(board.chip, driver=str(Path(__file__).parent / "programs/scripted_board.c"))
 
 
+def assert_same_state(board, machine, expected):
+    ours, theirs = machine.snapshot(), expected.snapshot()
+    np.testing.assert_array_equal(ours.ram, theirs.ram)
+    for name in board.core.visible:
+        _, at, size = board.core.varnodes[name]
+        assert ours.registers[at:][:size].tolist() == theirs.registers[at:][:size].tolist(), name
+
+
 def real_data(name):
     folder = os.environ.get("PSCMIA_TEST_DATA")
     if not folder:

@@ -9,10 +9,12 @@ import pytest
 from scipy.integrate import quad
 from scipy.special import expit, logsumexp
 from scipy.stats import norm
+from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.metrics import roc_auc_score
 
 from pscmia.attacks import ATTACKS, Candidates, Evidence, Means, PerClass, localise
 from pscmia.attacks._difficulty import margins
+from pscmia.attacks._extra_trees import extra_trees
 from pscmia.attacks._label_only import boundary_distance, path_to_fixed_point
 from pscmia.attacks._recovery import exact
 from pscmia.data import full_scale
@@ -137,7 +139,7 @@ def test_forests_on_threads_leave_the_callers_warnings_alone(monkeypatch, recwar
     filters, interval = list(warnings.filters), sys.getswitchinterval()
     sys.setswitchinterval(1e-5)
     try:
-        fitted = PerClass("extra_trees", seed=0).fit(features, labels, np.arange(1200) % 2 == 0)
+        fitted = PerClass("random_forest", seed=0).fit(features, labels, np.arange(1200) % 2 == 0)
         fitted.probability(features, labels)
     finally:
         sys.setswitchinterval(interval)
@@ -145,11 +147,32 @@ def test_forests_on_threads_leave_the_callers_warnings_alone(monkeypatch, recwar
     assert not recwarn.list
 
 
-@pytest.mark.parametrize("classifier", ["extra_trees", "random_forest"])
-def test_a_forest_that_is_grown_in_parts_votes_as_a_whole_one(classifier, monkeypatch):
+@pytest.mark.parametrize("classes", [2, 4])
+def test_our_extra_trees_differ_from_scikit_learns_as_little_as_another_seed_does(classes):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(900, 17)) * 10.0 ** rng.integers(-3, 4, 17)
+    x[:, 3], x[:, 4] = 7, x[:, 4] > 0
+    signal = x[:, -classes:] / x[:, -classes:].std(axis=0)
+    truth = 3 * (signal + rng.normal(size=signal.shape)).argmax(axis=1)
+    # Rows that are equal, in any class, end in leaves that are not pure.
+    x[300:330] = x[600:630] = x[:30]
+    known, truth, asked = x[:600], truth[:600], x[600:]
+    ours = extra_trees(known, truth, asked, 1000, seed=0)
+    theirs, again = (
+        ExtraTreesClassifier(1000, random_state=seed).fit(known, truth).predict_proba(asked)
+        for seed in (0, 1)
+    )
+    assert (ours - theirs).std() == pytest.approx((again - theirs).std(), rel=0.12)
+    np.testing.assert_allclose(ours[:30], theirs[:30])
+    np.testing.assert_array_equal(extra_trees(known, truth, asked[5:9], 1000, seed=0), ours[5:9])
+
+
+def test_a_random_forest_that_is_grown_in_parts_votes_as_a_whole_one(monkeypatch):
     monkeypatch.setattr("pscmia.attacks._classifiers._TREES", 40)
     features, labels = np.random.default_rng(0).normal(size=(300, 5)), np.zeros(300, int)
-    fitted = PerClass(classifier, seed=0).fit(features[:200], labels[:200], features[:200, 0] > 0)
+    fitted = PerClass("random_forest", seed=0).fit(
+        features[:200], labels[:200], features[:200, 0] > 0
+    )
     whole = fitted.probability(features, labels)
     monkeypatch.setattr("pscmia.attacks._classifiers._MOST_LEAVES", 1300)
     np.testing.assert_array_equal(fitted.probability(features, labels), whole)

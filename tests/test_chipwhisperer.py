@@ -14,6 +14,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import zarr
+from doc_pages import ROOT, follow
 from helpers import (
     PHYSICAL,
     SMALL,
@@ -278,6 +279,14 @@ def test_the_example_captures_with_another_scope(small_result, plug_in, tmp_path
     run = shutil.copytree(small_result.path, tmp_path / "run")
     result = own_scope.audit(run, SimpleNamespace(arm=lambda: None, read=read))
     assert (result.verdict, result.traces.samples, result.traces.left_out) == ("leaks", 3200, {})
+
+
+def test_the_docs_commands_lead_from_data_to_a_report(plug_in, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save_noise("sensor.npz", each=20)
+    plug_in(STM32F3)
+    assert follow(ROOT / "docs/hardware.md", monkeypatch) == [0] * 5
+    assert "on measured traces" in (tmp_path / "run/report.html").read_text()
 
 
 def test_the_command_shows_its_rate_and_loads_no_jax(tiny):

@@ -160,7 +160,7 @@ def test_help_loads_no_heavy_library():
 
 
 @pytest.mark.parametrize("command", ["capture", "analyze"])
-def test_only_training_loads_jax(run, command):
+def test_a_repeated_command_loads_no_library_that_computes(run, command):
     loaded = modules_loaded_by(command, run)
     assert "zarr" in loaded
-    assert "jax" not in loaded
+    assert not {"jax", "sklearn", "scipy.stats", "matplotlib"} & loaded

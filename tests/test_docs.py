@@ -1,51 +1,90 @@
-"""What the docs tell a reader to type is accepted, and their links lead somewhere."""
+"""What the docs tell a reader to type runs, on small stand-ins, and their links lead somewhere."""
 
 import re
-import shlex
-import sys
+import shutil
 import tomllib
-from pathlib import Path
+from dataclasses import replace
 
+import numpy as np
 import pytest
+import zarr
+from doc_pages import PAGES, blocks, follow
 
-import pscmia
-from pscmia.cli import main
+from pscmia.data import Source, load_dataset
+from pscmia.importers import load_model
+from pscmia.models import predicted_labels
 from pscmia.pipeline import resolve_settings
+from pscmia.studies._run import STUDIES
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+# The virtual bench follows hardware.md.
+WITH_COMMANDS = [p for p in PAGES if blocks(p, "sh|python") and p.name != "hardware.md"]
+NAMES = ("digits", "mnist", "fashion-mnist", "cifar10", "cinic10")
 
 
-class Reached(Exception):
-    """A command has got as far as the Python API."""
+@pytest.fixture
+def small_world(monkeypatch):
+    """Each data set is 120 of the digits, each study has one cell, and the attacks are small."""
+    digits = load_dataset("digits")
+
+    def load(source, reading):
+        if (name := Source.parse(source).name) is None:
+            return load_dataset(source, reading)
+        rows = (np.arange(3)[:, None] * 500 + np.arange(40) + 40 * NAMES.index(name)).ravel()
+        return replace(
+            digits, x=digits.x[rows], labels=digits.labels[rows], classes=("0", "1", "2")
+        )
+
+    monkeypatch.setattr("pscmia.pipeline._plan.load_dataset", load)
+    for study in STUDIES.values():
+        first = {axis: values[:1] for axis, values in study.grid._asdict().items()}
+        monkeypatch.setattr(study, "grid", study.grid._replace(**first | {"train_size": (None,)}))
+    for name, value in {
+        "attacks._classifiers._TREES": 4,
+        "attacks._calibrated._JUDGES": 1,
+        "attacks._difficulty.REFERENCES": 2,
+        "attacks._label_only.LABEL_ONLY_REFERENCES": 2,
+        "evaluation._bootstrap._RESAMPLES": 50,
+    }.items():
+        monkeypatch.setattr(f"pscmia.{name}", value)
 
 
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+@pytest.fixture
+def readers_files(small_result, tmp_path, monkeypatch):
+    """The files that the pages name. The data's classes are the model's own answers."""
+    tflite_models = pytest.importorskip("tflite_models")
+    monkeypatch.chdir(tmp_path)
+    for number, name in enumerate(("model", "one", "two")):
+        model = tflite_models.Model([1, 40], 2).dense(3)
+        model.buffers[1].data = model.buffers[1].data ^ np.uint8(np.arange(120) == number)
+        (tmp_path / f"{name}.tflite").write_bytes(model.content())
+    graph = load_model(tmp_path / "model.tflite")
+    codes = np.random.default_rng(0).integers(-128, 128, (300, 40), np.int8)
+    np.save("inputs.npy", codes)
+    np.savez("data.npz", x=graph.input_scale.values(codes), y=predicted_labels(graph, codes))
+    np.savetxt("members.txt", range(0, 300, 5), "%d")
+    (tmp_path / "audit.toml").write_text(
+        'model = "model.tflite"\ndata = "data.npz"\nmembers = "members.txt"\nattack = "pscmia"'
+    )
+    run = shutil.copytree(small_result.path, tmp_path / "RUN")
+    stores = sorted((run / "traces").iterdir())
+    parts = [zarr.open_array(path / "codes", mode="r")[:, -1500:] for path in stores]
+    np.save("traces.npy", np.concatenate(parts))
+    shutil.copy(run / "records.csv", tmp_path)
+
+
+@pytest.mark.usefixtures("small_world", "readers_files")
+@pytest.mark.parametrize("page", WITH_COMMANDS, ids=lambda page: page.name)
+def test_a_pages_commands_run(page, monkeypatch):
+    # So few records cannot pass a gate.
+    expected = [3, 0] if page.name == "defences.md" else None
+    statuses = follow(page, monkeypatch)
+    assert statuses == (expected or [0] * len(statuses))
 
 
 @each_page
-def test_commands_and_settings_are_accepted(page, monkeypatch):
-    def reach(*_, **__):
-        raise Reached
-
-    for name in (
-        "audit",
-        "prepare",
-        "capture",
-        "analyze",
-        "export",
-        "infer",
-        "study",
-        "trace_info",
-    ):
-        monkeypatch.setitem(vars(pscmia), name, reach)
-    for line in re.findall(r"(?:^|&& )(pscmia .*)", "".join(blocks(page, "sh")), re.MULTILINE):
-        monkeypatch.setattr(sys, "argv", shlex.split(line, comments=True))
-        with pytest.raises(Reached):
-            main()
-    for text in blocks(page, "toml"):
+def test_settings_are_accepted(page):
+    for _, text in blocks(page, "toml"):
         assert resolve_settings(None, tomllib.loads(text)).model_fields_set
 
 

@@ -149,6 +149,21 @@ def test_the_xmegas_cycles_follow_its_manual(body, cycles):
     assert len(machine.record("done")) == cycles
 
 
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("movs r1, #7; itt eq; ssateq r1, #2, r1; addeq r1, #1", 7),
+        ("movs r1, #7; itt eq; moveq r8, r8; addeq r1, #1", 7),
+        ("movs r1, #7; lsr.w r1, r1, #32", 0),
+        ("movs r1, #1; cmp r1, #2; ands.w r2, r1, r1, lsr #1; adc r1, #0", 2),
+        ("movs r1, #1; cmp r1, #2; movs.w r2, #0x80000000; adc r1, #0", 2),
+    ],
+)
+def test_what_ghidra_describes_wrongly_is_mended(body, expected):
+    machine, _ = machine_for(f"{body}; nop")
+    assert machine.trace("done").instructions[-1]["r1"] == expected
+
+
 def test_activity_counts_the_bus_the_registers_and_the_fetch():
     machine, _ = machine_for(
         "sub sp, #4; movs r1, #0; movs r2, #0;"

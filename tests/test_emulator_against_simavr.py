@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from c_programs import NAMES, PROGRAMS, awkward_words, build, source_of, tool
-from helpers import XMEGA, random_inputs, scripted, with_random_weights
+from helpers import XMEGA, assert_same_state, random_inputs, scripted, with_random_weights
+from random_assembly import avr_program
 
 from pscmia.emulator import Program
 from pscmia.firmware import Region, build_firmware, compile_program, symbols
@@ -70,6 +71,7 @@ def assert_agreement(simavr, folder, elf, content, names=("input", "ready", "don
         assert steps[index] == expected[at], f"after {word:#06x} at {steps[index - 1][0]:#x}"
         at += 1
     assert at == len(expected)
+    return machine
 
 
 @pytest.mark.parametrize("level", LEVELS)
@@ -133,3 +135,16 @@ def test_every_arithmetic_instruction_sets_the_right_flags(simavr, tmp_path):
     cases = np.uint8([(a, b, flags) for a in edges for b in edges for flags in (0x02, 0x7D)])
     elf = compile_program(BOARD.chip, {"main.S": text.encode()})
     assert_agreement(simavr, tmp_path, elf, cases.ravel())
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_random_instructions_agree_in_every_translation(simavr, seed, tmp_path):
+    elf = compile_program(BOARD.chip, avr_program(seed, 300))
+    content = np.resize(awkward_words(seed), 384)
+    checked = assert_agreement(simavr, tmp_path, elf, content)
+    other = BOARD.machine(elf, ["ready", "done"])
+    run = (other.run, other.record)[seed]
+    run("ready")
+    other.variable("input")[:] = content
+    run("done")
+    assert_same_state(BOARD, other, checked)

@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 import unicorn
 from c_programs import NAMES, awkward_words, build, source_of
-from helpers import STM32F3, paper_fc, random_inputs, scripted
+from helpers import STM32F3, assert_same_state, paper_fc, random_inputs, scripted
+from random_assembly import thumb_program
 from unicorn import arm_const
 
 from pscmia.emulator import Program
-from pscmia.firmware import build_firmware, symbols
+from pscmia.firmware import build_firmware, compile_program, symbols
 
 GCC = ("arm-none-eabi-gcc", "-mcpu=cortex-m4", "-mthumb")
 LEVELS = ["-O0", "-O1", "-Os", "-O2", "-O3"]
@@ -99,7 +100,7 @@ def assert_agreement(elf, ready, done, variable, inputs, optimised=True):
             getattr(other, method)(ready)
             other.variable(variable)[:] = content
             getattr(other, method)(done)
-        assert other.memory(*RAM).tobytes() == machine.memory(*RAM).tobytes()
+        assert_same_state(STM32F3, other, machine)
 
 
 def test_the_firmware_agrees():
@@ -117,3 +118,10 @@ def test_c_programs_agree(name, gcc, level, tmp_path):
     elf = build(STM32F3.chip, source, [level], gcc, tmp_path)
     inputs = [awkward_words(seed) for seed in range(3)]
     assert_agreement(elf, "ready", "done", "input", inputs, optimised=level == "-Os")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_instructions_agree(seed):
+    elf = compile_program(STM32F3.chip, thumb_program(seed, 400))
+    inputs = [np.resize(awkward_words(seed), 384) for seed in range(6)]
+    assert_agreement(elf, "ready", "done", "input", inputs, optimised=seed == 0)

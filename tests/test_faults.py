@@ -49,7 +49,7 @@ def test_kill_9_in_every_stage_loses_nothing(small_data, small_result, tmp_path)
 
 @pytest.mark.parametrize("part", ["codes/c/", "cache/", "scores.csv"])
 def test_a_full_disk_is_an_error_and_the_run_goes_on(run, small_result, monkeypatch, part):
-    lost = [next(run.glob("traces/target*/codes/c/0/0")), *run.glob("cache/loss-*")]
+    lost = [next(run.glob("traces/target*/codes/c/0/0")), *run.glob("cache/results-*")]
     for path in lost:
         path.unlink()
     replace = type(run).replace

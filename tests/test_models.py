@@ -1,7 +1,6 @@
 from dataclasses import replace
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import paper_cnn, paper_fc, random_inputs
@@ -11,6 +10,7 @@ from pscmia.models import ARCHITECTURES, Graph, Recipe, float_logits, integer_lo
 from pscmia.models._convolution import chain_backward, chain_forward
 from pscmia.models._descent import epoch_batches
 from pscmia.models._reference import _rescale
+from pscmia.models._train_bitnet import _steps, _xla_chain
 from pscmia.models.training import train
 
 
@@ -46,7 +46,7 @@ def test_every_epoch_trains_on_every_member(records):
     assert all(set(epoch) == set(range(records)) for epoch in epochs.tolist())
 
 
-def test_the_convolution_kernels_equal_jaxs_convolutions_and_their_gradients():
+def test_the_convolution_kernels_equal_what_a_gpu_runs_and_its_gradients():
     rng = np.random.default_rng(0)
     is_pool = np.array([False, False, True, False, True])
     filters = np.float32(rng.normal(0.1, 1, (5, 6, 9)) * ~is_pool[:, None, None])
@@ -54,17 +54,7 @@ def test_the_convolution_kernels_equal_jaxs_convolutions_and_their_gradients():
     images[:, :9] = 0.5  # A flat background gives ties in the pools.
 
     def expected(filters):
-        x = jnp.repeat(images[:, None], 6, axis=1)
-        for pool, weights in zip(is_pool, filters.reshape(5, 6, 1, 3, 3), strict=True):
-            if pool:
-                x = jax.lax.reduce_window(
-                    x, -np.inf, jax.lax.max, (1, 1, 2, 2), (1, 1, 2, 2), "VALID"
-                )
-            else:
-                x = jax.nn.relu(
-                    jax.lax.conv_general_dilated(x, weights, (1, 1), "VALID", feature_group_count=6)
-                )
-        return x
+        return _xla_chain(_steps(paper_cnn())[:5], filters, images)
 
     features, pull_back = jax.vjp(expected, filters)
     gradient = np.float32(rng.normal(size=features.shape))

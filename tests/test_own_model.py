@@ -94,6 +94,30 @@ def test_the_quantised_graph_computes_what_was_trained(seed):
     assert np.abs(moved - logits).mean() < 0.02 * np.ptp(expected)
 
 
+def test_what_a_gpu_runs_gives_the_logits_and_the_gradients_of_the_cpus_kernels(monkeypatch):
+    import jax
+
+    from pscmia.models import _train_int8 as module
+
+    model = tflite_models.Model([1, 9, 8, 2], 3).convolution().depthwise().convolution()
+    graph, rng = read_tflite(model.flatten().dense(3).content()), np.random.default_rng(0)
+    x, weights = random_inputs(graph, 5), {}
+    for layer in graph.weighted:
+        weights[layer.name] = np.float32(layer.weights / 200)
+        weights[f"{layer.name}.bias"] = rng.random(len(layer.weights), np.float32)
+    network = module._network(graph, x)
+
+    def slopes():
+        total = jax.value_and_grad(lambda w: (module._logits(network, w, x) ** 2).sum())
+        return jax.tree.leaves(jax.jit(total)(weights))
+
+    on_cpu = slopes()
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    for ours, theirs in zip(on_cpu, slopes(), strict=True):
+        assert np.abs(ours).max() > 0
+        np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-4 * np.abs(ours).max())
+
+
 def test_training_takes_none_of_a_graphs_weights():
     graph = read_tflite(tflite_models.Model([1, 6], 0).dense(3).content())
     other = replace(

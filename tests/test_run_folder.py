@@ -45,6 +45,15 @@ def test_a_repeated_audit_reuses_everything(run, audit, small_result):
     assert stamps(run, "models", "firmware", "traces", "cache") == before
 
 
+def test_another_attack_setting_repeats_only_the_analysis(run, audit, small_result):
+    before, cached = stamps(run, "models", "firmware", "traces"), stamps(run, "cache")
+    result = audit(classifier="logistic")
+    assert result.attacks["pscmia"] != small_result.attacks["pscmia"]
+    assert stamps(run, "models", "firmware", "traces") == before
+    added = stamps(run, "cache").items() - cached.items()
+    assert {path.name.split("-")[0] for path, _ in added} == {"pscmia", "results"}
+
+
 def test_other_repeats_keep_the_models_and_replace_the_traces(run, audit, small_data, small_result):
     models, traces = stamps(run, "models"), stamps(run, "traces")
     pscmia.prepare(data=small_data, out=run, repeats=1, **SMALL)

@@ -29,6 +29,8 @@ class Core:
             memory access. The first match holds; without a match it is one cycle.
         refill_cycles: The further cycles of a taken branch.
         correct: Mends an instruction that Ghidra describes wrongly.
+        stand_in: For an instruction whose condition Ghidra loses, the encoding of another as long.
+            That is lifted in its place too, and lends it the condition.
     """
 
     language: str
@@ -41,6 +43,7 @@ class Core:
     cycles: tuple[tuple[str, int], ...]
     refill_cycles: int
     correct: Callable[[Instruction], Instruction] = lambda instruction: instruction
+    stand_in: Callable[[Instruction], bytes | None] = lambda _: None
 
     @cached_property
     def varnodes(self) -> dict[str, Varnode]:

@@ -1,6 +1,7 @@
 """Lift machine code to p-code with Ghidra's instruction semantics."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from functools import lru_cache
 
 import pypcode
 
@@ -15,7 +16,8 @@ _SHORTEST_INSTRUCTION = 2
 _LONGEST_INSTRUCTION = 4
 
 
-def lift(core: Core, code: Iterable[Span]) -> dict[int, Instruction]:
+@lru_cache(maxsize=2)
+def lift(core: Core, code: tuple[Span, ...]) -> Mapping[int, Instruction]:
     """Return the instructions of `code` by address.
 
     They are lifted in order, because Thumb's IT sets the meaning of the instructions after it.
@@ -26,6 +28,9 @@ def lift(core: Core, code: Iterable[Span]) -> dict[int, Instruction]:
         at = 0
         while at < len(content):
             instruction = _lift_one(context, start + at, content[at : at + _LONGEST_INSTRUCTION])
+            if instruction.ops is not None and (other := core.stand_in(instruction)):
+                condition = _condition(_lift_one(context, start + at, other))
+                instruction = instruction._replace(ops=(*condition, *instruction.ops))
             instructions[instruction.address] = core.correct(instruction)
             at += len(instruction.encoding)
     return instructions
@@ -39,6 +44,12 @@ def likely_targets(instructions: Mapping[int, Instruction]) -> set[int]:
         if each.ops is not None and not any(op.code in JUMPS | COMPUTED_JUMPS for op in each.ops)
     }
     return set(instructions) - run_into
+
+
+def _condition(instruction: Instruction) -> tuple[Op, ...]:
+    """Return the ops that pass over the rest of it where its condition fails."""
+    ops = instruction.ops or ()
+    return ops[: next((at + 1 for at, op in enumerate(ops) if op.code == "CBRANCH"), 0)]
 
 
 def _lift_one(context: pypcode.Context, address: int, content: bytes) -> Instruction:

@@ -1,8 +1,14 @@
 """The Arm Cortex-M4, without its floating-point unit."""
 
 from pscmia.emulator._core import Core
-from pscmia.emulator._pcode import Instruction, Varnode
+from pscmia.emulator._pcode import Instruction, Op, Varnode
 from pscmia.firmware import Region
+
+# Ghidra's registers.
+_CARRY, _SHIFTERS_CARRY = Varnode("register", 0x62, 1), Varnode("register", 0x68, 1)
+_0, _32 = Varnode("const", 0, 4), Varnode("const", 32, 4)
+_LOGICAL = ("ands", "bics", "movs", "mvns")
+_NOP, _WIDE_NOP, _MOV_R8_R8 = map(bytes.fromhex, ("00bf", "aff30080", "c046"))
 
 
 def _reset(flash: bytes) -> tuple[int, dict[str, int]]:
@@ -11,15 +17,29 @@ def _reset(flash: bytes) -> tuple[int, dict[str, int]]:
 
 
 def _correct(instruction: Instruction) -> Instruction:
-    """Give SSAT its width in bits. Ghidra passes the encoded field, which is one less."""
-    if instruction.ops is None or not instruction.mnemonic.startswith("ssat"):
+    ops, name, is_wide = instruction.ops, instruction.mnemonic, len(instruction.encoding) == 4
+    if ops is None or not is_wide:
         return instruction
-    bits = Varnode("const", (instruction.encoding[2] & 0x1F) + 1, 4)
-    ops = (
-        op._replace(inputs=(op.inputs[0], bits)) if op.code == "CALLOTHER" else op
-        for op in instruction.ops
-    )
-    return instruction._replace(ops=tuple(ops))
+    if name.startswith("ssat"):
+        # Ghidra passes the encoded field, which is one less than the width in bits.
+        bits = Varnode("const", (instruction.encoding[2] & 0x1F) + 1, 4)
+        ops = tuple(
+            op._replace(inputs=(op.inputs[0], bits)) if op.code == "CALLOTHER" else op for op in ops
+        )
+    if name.startswith("lsr") and instruction.operands.endswith("#0x0"):
+        # An encoded shift of 0 stands for 32.
+        ops = tuple(op._replace(inputs=(_32,)) if op.inputs == (_0,) else op for op in ops)
+    if name[:4] in _LOGICAL and any(op.output == _SHIFTERS_CARRY for op in ops):
+        # Ghidra works out the shifter's carry, and then drops it.
+        ops = (*ops, Op("COPY", _CARRY, (_SHIFTERS_CARRY,)))
+    return instruction._replace(ops=ops)
+
+
+def _stand_in(instruction: Instruction) -> bytes | None:
+    """These ignore their IT block in Ghidra, and end it for the instructions after them."""
+    if instruction.mnemonic.startswith(("ssat", "usat")):
+        return _WIDE_NOP
+    return _NOP if instruction.encoding == _MOV_R8_R8 else None
 
 
 # Cycles follow table 3-1 of the Cortex-M4 Technical Reference Manual, with no wait states. Where
@@ -35,4 +55,5 @@ CORTEX_M4 = Core(
     cycles=((r"[su]div.*", 7),),
     refill_cycles=2,
     correct=_correct,
+    stand_in=_stand_in,
 )
