@@ -76,6 +76,11 @@ def save_noise(path, classes=("cat", "dog"), each=600, features=40, seed=0):
     return path
 
 
+def read_npz(path):
+    with np.load(path) as archive:
+        return dict(archive)
+
+
 def idx(array):
     return bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes() + array.tobytes()
 

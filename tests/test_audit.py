@@ -7,7 +7,7 @@ import re
 
 import numpy as np
 import pytest
-from helpers import SMALL, read_csv, real_data, save_noise, write_csv
+from helpers import SMALL, read_csv, read_npz, real_data, save_noise, write_csv
 from PIL import Image
 from sklearn.metrics import roc_auc_score
 
@@ -42,7 +42,7 @@ def test_the_files_follow_the_contract(small_result, small_data):
     report = json.loads((small_result.path / "report.json").read_text())
     assert list(records[0]) == ["record", "model", "label", "member"]
     assert list(scores[0]) == ["record", "label", "member", *DEFAULT_ATTACKS]
-    labels = np.load(small_data)["y"]
+    labels = read_npz(small_data)["y"]
     assert all(row["label"] == labels[int(row["record"])] for row in records)
     target = [(r["record"], r["label"], r["member"]) for r in records if r["model"] == "target"]
     assert [(r["record"], r["label"], r["member"]) for r in scores] == target
@@ -177,7 +177,7 @@ def test_the_surest_members_are_listed_and_shown_only_on_request(run, small_resu
     page = pscmia.analyze(run, thumbnails=True).html
     pictures = re.findall(r'class="thumbnail" src="data:image/png;base64,(.*?)"', page)
     shown = np.asarray(Image.open(io.BytesIO(base64.b64decode(pictures[-1]))), int) - 128
-    stored = np.load(run / "inputs.npz")
+    stored = read_npz(run / "inputs.npz")
     np.testing.assert_array_equal(shown, stored["inputs"][stored["record"] == last.record])
 
 

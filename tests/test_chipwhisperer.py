@@ -24,6 +24,7 @@ from helpers import (
     paper_cnn,
     paper_fc,
     random_inputs,
+    read_npz,
     save_noise,
 )
 
@@ -85,7 +86,7 @@ def windows(run, window):
     """Return the end of each trace's inference, less what all traces of its model share."""
     stores = json.loads((run / "run.json").read_text())["capture"]["stores"]
     (alignment,) = (run / "cache").glob("alignment-*")
-    starts, parts = iter(np.load(alignment)["starts"]), []
+    starts, parts = iter(read_npz(alignment)["starts"]), []
     for model, key in stores.items():
         codes = zarr.open_array(run / f"traces/{model}-{key}.zarr/codes", mode="r")[:]
         part = np.array([row[next(starts) :][:window][-4000:] for row in codes], np.float32)

@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import save_noise
+from helpers import read_npz, save_noise
 
 from pscmia import Settings
 from pscmia.attacks import ATTACKS
@@ -133,7 +133,7 @@ def test_traces_info_prints_the_shape_and_the_problems_and_plots(pscmia, tmp_pat
 
 
 def test_infer_runs_a_runs_own_model_on_the_host_and_on_the_largest_board(pscmia, run):
-    stored = np.load(run / "inputs.npz")
+    stored = read_npz(run / "inputs.npz")
     np.save("x.npy", stored["inputs"][-50:])
     assert "cycles" not in pscmia("infer run/models/target.npz x.npy --out a.npy")[1]
     output = pscmia("infer run/models/target.npz x.npy --board cortex-m4 --out b.npy")[1]

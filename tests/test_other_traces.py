@@ -6,7 +6,7 @@ import calibrate
 import numpy as np
 import pytest
 import zarr
-from helpers import contents, read_csv, real_data, write_csv
+from helpers import contents, read_csv, read_npz, real_data, write_csv
 from scipy.ndimage import gaussian_filter1d
 
 import pscmia
@@ -78,7 +78,7 @@ def key_bytes(traces, plaintext):
 def test_alignment_recovers_a_real_key_and_spoils_none(name, before, after, tmp_path):
     path = real_data(f"traces/{name}")
     side = list(path.parent.glob(f"{path.stem}_data/traces/*textin.npy"))
-    plaintext = np.load(side[0])[:50] if side else np.load(path)["plaintext"]
+    plaintext = np.load(side[0])[:50] if side else read_npz(path)["plaintext"]
     with open_traces(path) as file:
         recording = Recording.of_file(Cache(tmp_path), Traces.from_file(file), np.zeros(50))
         (aligned,) = recording.aligned(np.ones(50, bool)).blocks

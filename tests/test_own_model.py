@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import random_inputs, read_csv
+from helpers import random_inputs, read_csv, read_npz
 from test_bitnet import section
 from watch import make_data
 
@@ -218,7 +218,7 @@ def test_badly_matched_shadows_are_reported(outside, tmp_path):
 
 
 def test_data_that_do_not_fit_the_model_are_refused_with_the_cause(outside, tmp_path):
-    given, (x, y) = outside[0], np.load(outside[0]["data"]).values()
+    given, (x, y) = outside[0], read_npz(outside[0]["data"]).values()
     scale = load_model(given["model"]).input_scale
 
     def inputs(x=x, y=y, **more):

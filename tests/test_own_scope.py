@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 import zarr
-from helpers import save_noise
+from helpers import read_npz, save_noise
 
 import pscmia
 from pscmia import CaptureError, InputError, Shot
@@ -74,7 +74,7 @@ def test_a_lasting_fault_stops_the_capture_with_its_cause(prepared, words):
 
 
 def test_a_record_that_always_clips_is_left_out_and_counted(prepared):
-    chosen = np.load(prepared / "inputs.npz")["inputs"][-1]
+    chosen = read_npz(prepared / "inputs.npz")["inputs"][-1]
     scope = Scope(lambda shot, record, _: FAULTS["clips"](shot) if all(record == chosen) else shot)
     result = pscmia.analyze(pscmia.capture(prepared, scope=scope), attack="loss")
     assert (result.traces.left_out, result.traces.target) == ({"clipped": 1}, 19)

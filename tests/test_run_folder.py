@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import SMALL, contents, read_csv, write_csv
+from helpers import SMALL, contents, read_csv, read_npz, write_csv
 from pydantic_core import to_json
 
 import pscmia
@@ -68,7 +68,7 @@ def test_other_repeats_keep_the_models_and_replace_the_traces(run, audit, small_
 def test_other_data_under_the_same_name_gives_the_scores_of_a_new_folder(
     run, audit, small_data, tmp_path
 ):
-    arrays = dict(np.load(small_data))
+    arrays = read_npz(small_data)
     data = shutil.copy(small_data, tmp_path / "data.npz")
     before = audit(data=data, attack="loss")
     np.savez(data, x=-arrays["x"], y=arrays["y"])

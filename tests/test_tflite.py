@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from helpers import real_data
+from helpers import read_npz, real_data
 
 import pscmia
 from pscmia import InputError
@@ -47,7 +47,7 @@ def assert_agreement(model, path, board=None, count=40):
     ],
 )
 def test_real_models_give_tflite_micros_outputs(name, board):
-    model, known = real_data(f"tflite/{name}.tflite"), np.load(real_data(f"tflite/{name}.npz"))
+    model, known = real_data(f"tflite/{name}.tflite"), read_npz(real_data(f"tflite/{name}.npz"))
     for where in (None, board):
         np.testing.assert_array_equal(
             pscmia.infer(model, known["x"], board=where).outputs, known["y"]
