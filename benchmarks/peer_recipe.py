@@ -32,16 +32,20 @@ def components(profiling, target):
     ]
 
 
+def scores(profiling, target, labels, member, target_labels):
+    found = np.empty(len(target))
+    for label in np.unique(labels):
+        model = make_pipeline(StandardScaler(), ExtraTreesClassifier(TREES, n_jobs=-1))
+        model.fit(profiling[labels == label], member[labels == label])
+        found[target_labels == label] = model.predict_proba(target[target_labels == label])[:, 1]
+    return found
+
+
 def main(traces, records):
     rows, traces = pd.read_csv(records), np.load(traces, mmap_mode="r")
     known, asked = rows[rows.model != "target"], rows[rows.model == "target"]
-    profiling, target = components(traces[: len(known)], traces[len(known) :])
-    scores = np.empty(len(asked))
-    for label in known.label.unique():
-        model = make_pipeline(StandardScaler(), ExtraTreesClassifier(TREES, n_jobs=-1))
-        model.fit(profiling[known.label == label], known.member[known.label == label])
-        scores[asked.label == label] = model.predict_proba(target[asked.label == label])[:, 1]
-    print(roc_auc_score(asked.member, scores))
+    features = components(traces[: len(known)], traces[len(known) :])
+    print(roc_auc_score(asked.member, scores(*features, known.label, known.member, asked.label)))
 
 
 if __name__ == "__main__":

@@ -7,7 +7,6 @@ The files are in the system's cache, and written by the tests' writers.
 """
 
 import os
-import subprocess
 import sys
 import zipfile
 from functools import partial
@@ -21,7 +20,7 @@ import pandas as pd
 import scipy.io
 import trsfile
 import zarr
-from timing import duration, once
+from timing import duration, once, process
 
 from pscmia._parallel import parallel_map
 from pscmia.readers import open_traces
@@ -142,25 +141,26 @@ def write_huge(path, shape, member):
                 block.tofile(file)
 
 
+def write_case(path, shape):
+    """Write the traces and their records. Return the command that analyses them."""
+    at, member = np.arange(shape[0]), np.random.default_rng(1).integers(2, size=shape[0])
+    models = np.where(at < 0.8 * len(at), "shadow", "target")
+    table = {"record": at, "model": models, "label": at % 10, "member": member}
+    pd.DataFrame(table).to_csv(records := path.with_name("records.csv"), index=False)
+    write_huge(path, shape, member)
+    os.sync()
+    return ["analyze", "--traces", path, "--records", records]
+
+
 def huge():
     print("| File | Traces x samples | Time | Peak memory | Verdict |\n|---|---|--:|--:|---|")
     shapes = {"a.npy": (100_000, 40_000), "a.trs": (20_000, 200_000), "a.h5": (4000, 1_000_000)}
     for name, shape in shapes.items():
         with TemporaryDirectory() as folder:
-            at, member = np.arange(shape[0]), np.random.default_rng(1).integers(2, size=shape[0])
-            models = np.where(at < 0.8 * len(at), "shadow", "target")
-            table = {"record": at, "model": models, "label": at % 10, "member": member}
-            pd.DataFrame(table).to_csv(Path(folder) / "records.csv", index=False)
-            write_huge(Path(folder) / name, shape, member)
-            command = [sys.executable, "-m", "pscmia", "analyze", "--traces", name]
-            command += ["--records", "records.csv"]
-            process = subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True)
-            seconds, (_, status, usage) = once(lambda pid=process.pid: os.wait4(pid, 0))
-            assert status == 0
-            verdict = process.stdout.read().split("Verdict: ")[1].split(" (")[0]
-        memory = f"{usage.ru_maxrss * 1024 / 1e9:.2f} GB"
-        size = "{:,} x {:,}".format(*shape)
-        print(f"| `{name[1:]}` | {size} | {seconds:.0f} s | {memory} | {verdict} |", flush=True)
+            run = process("-m", "pscmia", *write_case(Path(folder) / name, shape), cwd=folder)
+        verdict = run.output.split("Verdict: ")[1].split(" (")[0]
+        cells = ["{:,} x {:,}".format(*shape), f"{run.seconds:.0f} s", f"{run.gigabytes:.2f} GB"]
+        print(f"| `{name[1:]}` | {' | '.join(cells)} | {verdict} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ import statistics
 import subprocess
 import sys
 import venv
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -25,7 +25,7 @@ import torch
 from distributed import LocalCluster
 from scalib.metrics import Ttest
 from sklearn.metrics import roc_auc_score
-from timing import duration, once, timed
+from timing import duration, once, process, timed
 
 import pscmia
 from pscmia._parallel import parallel_map, worker_count
@@ -157,25 +157,35 @@ class Benchmark:
         np.testing.assert_allclose(welch, peer(), rtol=1e-3, atol=1e-3)
         yield Result("Per-sample statistics", "SCALib's t-test", timed(ours), timed(peer))
 
-    def pca(self):
+    def components(self):
         profiling, target = self.windows
+        pca = PrincipalComponents(COMPONENTS, seed=0)
+        features = pca.fit_transform(Traces.from_array(profiling))
+        return features, pca.projection.transform(Traces.from_array(target))
 
-        def ours():
-            pca = PrincipalComponents(COMPONENTS, seed=0)
-            features = pca.fit_transform(Traces.from_array(profiling))
-            return features, pca.projection.transform(Traces.from_array(target))
+    def scores(self, profiling, target):
+        labels, is_target = self.rows.label, self.is_target
+        model = PerClass("extra_trees", seed=0)
+        model.fit(profiling, labels[~is_target], self.member[~is_target])
+        return model.probability(target, labels[is_target])
 
-        def auc(profiling_features, target_features):
-            labels, member, is_target = self.rows.label, self.member, self.is_target
-            model = PerClass("extra_trees", seed=0)
-            model.fit(profiling_features, labels[~is_target], member[~is_target])
-            scores = model.probability(target_features, labels[is_target])
-            return roc_auc_score(member[is_target], scores)
+    def compared(self, *scores):
+        ours, theirs = (roc_auc_score(self.member[self.is_target], each) for each in scores)
+        return f"AUC {ours:.3f} against {theirs:.3f}"
 
-        peer_seconds, peer_features = once(lambda: peer_recipe.components(profiling, target))
-        remark = f"AUC {auc(*ours()):.3f} against {auc(*peer_features):.3f}"
+    def pca(self):
+        peer_seconds, peer_features = once(lambda: peer_recipe.components(*self.windows))
+        remark = self.compared(self.scores(*self.components()), self.scores(*peer_features))
         name = "`StandardScaler`, `IncrementalPCA`"
-        yield Result("Scaling and PCA", name, timed(ours, runs=3), peer_seconds, remark)
+        yield Result("Scaling and PCA", name, timed(self.components, runs=3), peer_seconds, remark)
+
+    def trees(self):
+        features, labels, is_target = self.components(), self.rows.label, self.is_target
+        ours = partial(self.scores, *features)
+        known = labels[~is_target], self.member[~is_target]
+        peer = partial(peer_recipe.scores, *features, *known, labels[is_target])
+        seconds = timed(ours), timed(peer, runs=2)
+        yield Result("Extra Trees", "scikit-learn's", *seconds, self.compared(ours(), peer()))
 
     def processes(self):
         """Whole processes, with their imports and compilation: one run each."""
@@ -183,17 +193,14 @@ class Benchmark:
         traces, records = self.scratch / "traces.npy", self.run / "records.csv"
         np.save(traces, np.concatenate([profiling, target.round().astype(np.int16)]))
 
-        def command(*words):
-            return once(lambda: subprocess.check_output([sys.executable, *words]))
-
-        theirs, auc = command(HERE / "peer_recipe.py", traces, records)
+        peer = process(HERE / "peer_recipe.py", traces, records)
         analysis = ["analyze", "--traces", traces, "--records", records]
         audit = ["audit", "--data", f"cifar10={self.data}", "--attack", "pscmia"]
         for stage, words in (("`analyze` on an `.npy`", analysis), ("A whole `audit`", audit)):
-            seconds, _ = command("-m", "pscmia", *words, "--out", out := self.scratch / words[0])
+            run = process("-m", "pscmia", *words, "--out", out := self.scratch / words[0])
             ours = json.loads((out / "report.json").read_text())["attacks"]["pscmia"]["auc"]
-            remark = f"AUC {ours:.3f} against {float(auc):.3f}" if words is analysis else ""
-            yield Result(stage, "the paper's analysis", seconds, theirs, remark)
+            remark = f"AUC {ours:.3f} against {float(peer.output):.3f}" if words is analysis else ""
+            yield Result(stage, "the paper's analysis", run.seconds, peer.seconds, remark)
 
     def cluster(self):
         def seconds(workers):
@@ -217,7 +224,7 @@ def pin(core):
         os.sched_setaffinity(int(thread.name), {core})
 
 
-STAGES = ["emulation", "capture", "training", "statistics", "pca", "processes", "cluster"]
+STAGES = ["emulation", "capture", "training", "statistics", "pca", "trees", "processes", "cluster"]
 
 
 def main(data, *stages):
