@@ -113,3 +113,11 @@ def test_a_damaged_chunk_is_never_read_as_traces(store, tmp_path, damage):
     assert store.lacking() == [slice(250, 500)]
     with pytest.raises(InputError, match="rows 250 to 499; run `pscmia capture`"):
         whole(store.traces())
+
+
+def test_gathered_results_must_have_a_row_a_trace():
+    array = np.arange(1800).reshape(600, 3)
+    traces = Traces.from_array(array)
+    np.testing.assert_array_equal(traces.gather(lambda block, _: block[:, :2], ""), array[:, :2])
+    with pytest.raises(ValueError, match="597 rows, expected 600"):
+        traces.gather(lambda block, _: block[1:], "")

@@ -7,6 +7,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
 from typing import TypeVar
 
+import numpy as np
+
+from pscmia._arrays import Array
+
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
@@ -42,3 +46,18 @@ def parallel_map(task: Callable[[_Item], _Result], items: Iterable[_Item]) -> It
             yield waiting.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def joined(parts: Iterator[Array], rows: int) -> Array:
+    """Concatenate `parts` of `rows` rows in all, and drop each at once.
+
+    A list of them would double the memory, and what threads once held is seldom given back.
+    """
+    first, start = next(parts), 0
+    whole = np.empty((rows, *first.shape[1:]), first.dtype)
+    for part in chain([first], parts):
+        whole[start : start + len(part)] = part
+        start += len(part)
+    if start != rows:
+        raise ValueError(f"the parts have {start} rows, expected {rows}")
+    return whole

@@ -27,8 +27,9 @@ class Calibration(Attack):
         from pscmia.attacks._network import fit_judge
 
         features, focus = self._features(profiling)
-        self._mean, self._spread = features.mean(axis=(0, 1)), features.std(axis=(0, 1)) + 1e-6
-        features = self._scaled(features)
+        columns = np.moveaxis(features, -1, 0)
+        self._mean, self._spread = np.array([(c.mean(), c.std() + 1e-6) for c in columns], "f4").T
+        self._scale(features)
         seeds = [derive_seed(self.means.seed, "judge", number) for number in range(_JUDGES)]
         # The first compiles for all.
         self._judges = [fit_judge(features, focus, member, seeds[0])]
@@ -39,7 +40,8 @@ class Calibration(Attack):
 
     def score(self, candidates: Candidates) -> Array:
         features, focus = self._features(candidates)
-        votes = [judge(self._scaled(features), focus) for judge in self._judges]
+        self._scale(features)
+        votes = [judge(features, focus) for judge in self._judges]
         return np.asarray(np.mean(votes, axis=0, dtype=np.float64))
 
     def _outputs(self, candidates: Candidates) -> Array:
@@ -54,10 +56,12 @@ class Calibration(Attack):
             focus = np.eye(own.shape[1], dtype=np.float32)[candidates.labels]
         beyond = own[..., 0] - usual[..., 0], own[..., 1] - usual[..., 2]
         derived = np.stack([*beyond, np.arcsinh(own[..., 1]), focus], axis=-1)
-        return np.concatenate([own, usual, derived], axis=-1), focus
+        return np.concatenate([own, usual, derived], axis=-1, dtype=np.float32), focus
 
-    def _scaled(self, features: Array) -> Array:
-        return np.asarray(np.clip((features - self._mean) / self._spread, -8, 8), np.float32)
+    def _scale(self, features: Array) -> None:
+        features -= self._mean
+        features /= self._spread
+        np.clip(features, -8, 8, out=features)
 
 
 @final

@@ -6,10 +6,12 @@ import numpy as np
 from scipy.special import expit
 
 from pscmia._arrays import Array
-from pscmia._parallel import parallel_map
+from pscmia._parallel import joined, parallel_map
 from pscmia.attacks._attack import Candidates, Means
 
 REFERENCES = 16
+# The logits of a block, over all references. So few stay in the processor's cache.
+_BLOCK = 2**17
 
 
 class Opinions(NamedTuple):
@@ -42,7 +44,8 @@ def opinions(candidates: Candidates, means: Means) -> Opinions:
     """Ask the references. A record on which they all trained has no better judges than them."""
     assert candidates.inputs is not None
     references, inputs = means.references(REFERENCES), candidates.inputs
-    logits = np.array(list(parallel_map(lambda each: each.logits(inputs), references)))
+    answers = parallel_map(lambda each: each.logits(inputs)[None], references)
+    logits = joined(answers, len(references))
     unseen = np.array([~np.isin(candidates.groups, each.groups) for each in references])
     return Opinions(logits, unseen | ~unseen.any(axis=0))
 
@@ -55,13 +58,16 @@ def difficulty(candidates: Candidates, means: Means) -> Array:
     """
     logits, unseen = opinions(candidates, means)
 
-    def sums(each: tuple[Array, Array]) -> Array:
-        own, margin = centred(each[0]), margins(each[0])
-        values = own, own**2, margin, margin**2, expit(margin), own == own.max(axis=1)[:, None]
-        return np.asarray(np.stack(values, axis=-1) * each[1][:, None, None])
+    def block(start: int) -> Array:
+        rows = slice(start, start + step)
+        own, margin, counts = centred(logits[:, rows]), margins(logits[:, rows]), unseen[:, rows]
+        wins = own == own.max(axis=-1, keepdims=True)
+        values = own, own**2, margin, margin**2, expit(margin), wins
+        total = np.stack([(each * counts[..., None]).sum(axis=0) for each in values], axis=-1)
+        mean = np.asarray(total / counts.sum(axis=0)[:, None, None], np.float32)
+        mean[..., 1:4:2] = np.sqrt(np.maximum(mean[..., 1:4:2] - mean[..., 0:3:2] ** 2, 0))
+        mean[..., 4] = np.log(mean[..., 4] + 1e-9)
+        return mean
 
-    total = sum(parallel_map(sums, zip(logits, unseen, strict=True)))
-    mean = np.asarray(total / unseen.sum(axis=0)[:, None, None], np.float32)
-    mean[..., 1:4:2] = np.sqrt(np.maximum(mean[..., 1:4:2] - mean[..., 0:3:2] ** 2, 0))
-    mean[..., 4] = np.log(mean[..., 4] + 1e-9)
-    return mean
+    records, step = logits.shape[1], max(_BLOCK // logits[:, 0].size, 1)
+    return joined(parallel_map(block, range(0, records, step)), records)

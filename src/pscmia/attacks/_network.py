@@ -206,7 +206,11 @@ def _train(
         scale = (0.1 if name == "out" else 1) / math.sqrt(shape[0])
         weights[name] = rng.normal(0, scale, shape).astype("f4"), np.zeros(shape[1], "f4")
     batches = np.resize(np.concatenate(order), (steps, batch))
-    trained: _Weights = _descend(loss, rate, weights, data, batches)
+    if batches.size < records:
+        # JAX copies what it is given.
+        data = tuple(each[batches.ravel()] for each in data)
+        batches = np.arange(batches.size).reshape(batches.shape)
+    trained: _Weights = jax.block_until_ready(_descend(loss, rate, weights, data, batches))
     return trained
 
 

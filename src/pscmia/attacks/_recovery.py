@@ -72,17 +72,17 @@ def read_logits(
 
     def read_all(candidates: Candidates, prior: Array) -> Array:
         assert candidates.traces is not None
-        blocks = candidates.traces.map(
+        found = candidates.traces.gather(
             lambda b, rows: read(features(b), prior[rows]), "Reading logits"
         )
-        return np.asarray(np.concatenate(list(blocks)) * np.array([size, size, 1, 1, 1], "f4"))
+        return np.asarray(found * np.array([size, size, 1, 1, 1], "f4"))
 
     with threadpool_limits(1):
         chosen = generator(seed, "reader's records").permutation(len(truth)) < MOST_TURNS / classes
-        blocks = profiling.traces.take(chosen).map(
+        cut = profiling.traces.take(chosen).gather(
             lambda block, rows: features(block, generator(seed, "boards", rows.start)),
             "Cutting turns",
         )
-        given = np.concatenate(list(blocks)), priors[0][chosen], truth[chosen] / size
-        read = fit_reader(*given, seed)
+        read = fit_reader(cut, priors[0][chosen], truth[chosen] / size, seed)
+        del cut
         return read_all(profiling, priors[0]), read_all(target, priors[1])

@@ -40,8 +40,10 @@ def audit(config: Settings | _Path | None = None, /, **settings: object) -> Audi
     plan = Plan.of(resolve_settings(config, settings))
     with open_folder(plan.settings.out, create=True, cluster=plan.settings.cluster) as folder:
         prepare_folder(folder, plan)
+        resolved = plan.settings
+        del plan  # It holds the whole data set.
         capture_emulated(folder)
-        return _analyze_own(folder, plan.settings)
+        return _analyze_own(folder, resolved)
 
 
 def prepare(config: Settings | _Path | None = None, /, **settings: object) -> Path:

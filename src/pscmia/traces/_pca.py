@@ -30,8 +30,7 @@ class Projection(NamedTuple):
         if traces.samples != len(self.mean):
             raise ValueError(f"traces have {traces.samples} samples, expected {len(self.mean)}")
         with threadpool_limits(1):
-            parts = traces.map(lambda block, _: self.scaled(block) @ self.basis, "Projecting")
-            return np.concatenate(list(parts))
+            return traces.gather(lambda block, _: self.scaled(block) @ self.basis, "Projecting")
 
     def scaled(self, block: Array) -> Array:
         """Return a block of traces, standardised."""

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self, TypeVar, final
 import numpy as np
 
 from pscmia._arrays import Array
-from pscmia._parallel import parallel_map
+from pscmia._parallel import joined, parallel_map
 from pscmia._progress import track
 from pscmia.readers import TraceFile
 
@@ -91,6 +91,10 @@ class Traces:
         """Yield `task(block, its rows)` in order, computed on all cores under a progress bar."""
         results = parallel_map(lambda each: task(each[0].read(), each[1]), self._placed_blocks())
         return track(results, description, len(self.blocks))
+
+    def gather(self, task: Callable[[Array, slice], Array], description: str) -> Array:
+        """Return the results of `map`, which have a row a trace, as one array."""
+        return joined(self.map(task, description), len(self))
 
     def _placed_blocks(self) -> Iterator[tuple[Block, slice]]:
         edges = accumulate((block.traces for block in self.blocks), initial=0)
