@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -108,14 +109,43 @@ def test_what_a_gpu_runs_gives_the_logits_and_the_gradients_of_the_cpus_kernels(
     network = module._network(graph, x)
 
     def slopes():
-        total = jax.value_and_grad(lambda w: (module._logits(network, w, x) ** 2).sum())
-        return jax.tree.leaves(jax.jit(total)(weights))
+        total = jax.value_and_grad(lambda w, x: (module._logits(network, w, x) ** 2).sum())
+        # DP-SGD takes each record's own gradient.
+        each = jax.vmap(total, (None, 0))
+        return jax.tree.leaves(jax.jit(lambda w: (total(w, x), each(w, x[:, None])))(weights))
 
     on_cpu = slopes()
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     for ours, theirs in zip(on_cpu, slopes(), strict=True):
         assert np.abs(ours).max() > 0
         np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-4 * np.abs(ours).max())
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_convolution_and_its_gradients_are_xlas(seed):
+    import jax
+
+    from pscmia.models._patches import convolution
+
+    rng, layout = np.random.default_rng(seed), ("NHWC", "OHWI", "NHWC")
+    size, stride, gap = (tuple(rng.integers(1, most, 2).tolist()) for most in (5, 3, 3))
+    # The wide ones are multiplied in several parts.
+    channels, outputs = [(1, 1), (1, 5), (3, 4), (70, 130)][seed % 4]
+    window, plane = int8.Window.over((19, 14), size, stride, gap, padded=seed < 4)
+    shapes = (outputs, *size, channels), (2, 19, 14, channels), (2, *plane, outputs)
+    filters, x, slope = (rng.standard_normal(shape, np.float32) for shape in shapes)
+
+    def xla(filters, x):
+        padding = "SAME" if seed < 4 else "VALID"
+        return jax.lax.conv_general_dilated(x, filters, stride, padding, None, gap, layout)
+
+    def results(function):
+        value, back = jax.vjp(function, filters, x)
+        return value, *back(slope)
+
+    ours = results(partial(convolution, window, slope.shape))
+    for mine, theirs in zip(ours, results(xla), strict=True):
+        np.testing.assert_allclose(mine, theirs, atol=1e-4 * np.abs(theirs).max())
 
 
 def test_training_takes_none_of_a_graphs_weights():

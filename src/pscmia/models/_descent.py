@@ -1,6 +1,7 @@
 """The training loop that both quantisation schemes share. Importing this loads JAX."""
 
 import math
+import operator
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
@@ -192,11 +193,14 @@ def on_host(
     """Return float arrays of `shapes`, which the kernel `fill(*given, *results)` has filled."""
 
     def call(_: object, results: Sequence[object], *inputs: object) -> None:
-        fill(*map(np.asarray, (*inputs, *results)))
+        arrays = list(map(np.asarray, (*inputs, *results)))
+        # `vmap` puts axes in front, of length 1 where it does not map the array.
+        for at in np.ndindex(arrays[-1].shape[: -len(shapes[-1])]):
+            fill(*(each[tuple(map(operator.mod, at, each.shape))] for each in arrays))
 
     # Unlike `jax.pure_callback`, this asks nothing of XLA's threads, all of which may be in here.
     types = [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes]
-    return tuple(buffer_callback(call, types, vmap_method="sequential")(*given))
+    return tuple(buffer_callback(call, types, vmap_method="expand_dims")(*given))
 
 
 def nearest_levels(weights: jax.Array, levels: tuple[int, ...]) -> tuple[jax.Array, jax.Array]:

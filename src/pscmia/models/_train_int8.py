@@ -16,6 +16,7 @@ from pscmia.models import int8
 from pscmia.models._depthwise import depthwise, depthwise_gradients
 from pscmia.models._descent import Network, Weights, descend, nearest_levels, on_host
 from pscmia.models._graph import INPUT, Graph
+from pscmia.models._patches import convolution
 from pscmia.models._quantise import Floats, quantised
 from pscmia.models._recipe import Recipe
 
@@ -172,14 +173,7 @@ def _filter(step: _Step, filters: jax.Array, x: jax.Array) -> jax.Array:
         parts = zip(jnp.split(filters, groups), jnp.split(x, groups, axis=3), strict=True)
         narrow = step._replace(shape=(*step.shape[:2], outputs // groups))
         return jnp.concatenate([_filter(narrow, *part) for part in parts], axis=3)
-    if step.sources == (INPUT,):
-        # It has few channels and needs no gradient, so one look-up beats many thin slices.
-        places = np.arange(1, x[0].size + 1, dtype=np.int32).reshape(1, *x.shape[1:])
-        places = np.concatenate(list(window.taps(places, step.shape, 0)), axis=3)
-        met = jnp.pad(x.reshape(len(x), -1), ((0, 0), (1, 0)))[:, places.ravel()]
-    else:
-        met = jnp.concatenate(list(window.taps(x, step.shape, 0, jnp.pad)), axis=3)
-    return jnp.reshape(met.reshape(-1, filters[0].size) @ filters.reshape(outputs, -1).T, planes)
+    return convolution(window, planes, filters, x)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0, 1))

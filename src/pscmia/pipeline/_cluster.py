@@ -8,6 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from threadpoolctl import threadpool_limits
+
 from pscmia._errors import InputError
 from pscmia._extras import optional
 from pscmia._parallel import parallel_map
@@ -56,8 +58,12 @@ def has_cluster() -> bool:
 
 def spread(task: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
     """Yield `task(item)` in order. Both must pickle, and a task may run twice if a worker dies."""
-    cluster = _CURRENT.get()
-    return parallel_map(task, items) if cluster is None else _on_workers(cluster, task, items)
+    if (cluster := _CURRENT.get()) is not None:
+        yield from _on_workers(cluster, task, items)
+        return
+    # A task a core, as on Dask's workers.
+    with threadpool_limits(1):
+        yield from parallel_map(task, items)
 
 
 def _on_workers(
