@@ -5,7 +5,7 @@ import operator
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
-from itertools import islice
+from itertools import islice, product
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
@@ -195,7 +195,7 @@ def on_host(
     def call(_: object, results: Sequence[object], *inputs: object) -> None:
         arrays = list(map(np.asarray, (*inputs, *results)))
         # `vmap` puts axes in front, of length 1 where it does not map the array.
-        for at in np.ndindex(arrays[-1].shape[: -len(shapes[-1])]):
+        for at in product(*map(range, arrays[-1].shape[: -len(shapes[-1])])):
             fill(*(each[tuple(map(operator.mod, at, each.shape))] for each in arrays))
 
     # Unlike `jax.pure_callback`, this asks nothing of XLA's threads, all of which may be in here.
