@@ -1,6 +1,6 @@
 """The paper's analysis as it gives it: a scaler, IncrementalPCA, and Extra Trees for each class.
 
-Usage: python benchmarks/peer_recipe.py TRACES.npy RECORDS.csv
+Usage: python benchmarks/peer_recipe.py TRACES.npy RECORDS.csv BLAS_THREADS
 """
 
 import sys
@@ -12,6 +12,7 @@ from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_limits
 
 BATCH, COMPONENTS, TREES = 128, 50, 500
 
@@ -20,16 +21,17 @@ def batches(traces):
     return (traces[at : at + BATCH].astype(np.float32) for at in range(0, len(traces), BATCH))
 
 
-def components(profiling, target):
+def components(profiling, target, threads):
     scaler, pca = StandardScaler(), IncrementalPCA(COMPONENTS, batch_size=BATCH)
-    for batch in batches(profiling):
-        scaler.partial_fit(batch)
-    for batch in batches(profiling):
-        pca.partial_fit(scaler.transform(batch))
-    return [
-        np.concatenate([pca.transform(scaler.transform(batch)) for batch in batches(traces)])
-        for traces in (profiling, target)
-    ]
+    with threadpool_limits(threads):
+        for batch in batches(profiling):
+            scaler.partial_fit(batch)
+        for batch in batches(profiling):
+            pca.partial_fit(scaler.transform(batch))
+        return [
+            np.concatenate([pca.transform(scaler.transform(batch)) for batch in batches(traces)])
+            for traces in (profiling, target)
+        ]
 
 
 def scores(profiling, target, labels, member, target_labels):
@@ -41,10 +43,10 @@ def scores(profiling, target, labels, member, target_labels):
     return found
 
 
-def main(traces, records):
+def main(traces, records, threads):
     rows, traces = pd.read_csv(records), np.load(traces, mmap_mode="r")
     known, asked = rows[rows.model != "target"], rows[rows.model == "target"]
-    features = components(traces[: len(known)], traces[len(known) :])
+    features = components(traces[: len(known)], traces[len(known) :], int(threads))
     print(roc_auc_score(asked.member, scores(*features, known.label, known.member, asked.label)))
 
 

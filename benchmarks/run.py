@@ -42,6 +42,8 @@ from pscmia.traces import PrincipalComponents, Traces, moments
 
 HERE = Path(__file__).parent
 BOARD = BOARDS["stm32f3"]
+# A peer gets whichever is faster.
+THREADS = {1, worker_count()}
 
 
 class Result(NamedTuple):
@@ -131,7 +133,7 @@ class Benchmark:
             network = peer_torch.NETWORKS[arch](widths).to(memory_format=layout)
             return timed(lambda: peer_torch.train(network, inputs, labels, recipe), runs=2)
 
-        tried = {(threads, torch.contiguous_format) for threads in (1, worker_count())}
+        tried = {(threads, torch.contiguous_format) for threads in THREADS}
         if arch == "cnn":
             tried.add((worker_count(), torch.channels_last))
         peer_seconds = min(peer(*each) for each in tried)
@@ -174,7 +176,8 @@ class Benchmark:
         return f"AUC {ours:.3f} against {theirs:.3f}"
 
     def pca(self):
-        peer_seconds, peer_features = once(lambda: peer_recipe.components(*self.windows))
+        runs = (once(partial(peer_recipe.components, *self.windows, n)) for n in THREADS)
+        peer_seconds, peer_features = min(runs, key=lambda run: run[0])
         remark = self.compared(self.scores(*self.components()), self.scores(*peer_features))
         name = "`StandardScaler`, `IncrementalPCA`"
         yield Result("Scaling and PCA", name, timed(self.components, runs=3), peer_seconds, remark)
@@ -193,7 +196,8 @@ class Benchmark:
         traces, records = self.scratch / "traces.npy", self.run / "records.csv"
         np.save(traces, np.concatenate([profiling, target.round().astype(np.int16)]))
 
-        peer = process(HERE / "peer_recipe.py", traces, records)
+        os.sync()
+        peer = min(process(HERE / "peer_recipe.py", traces, records, n) for n in THREADS)
         analysis = ["analyze", "--traces", traces, "--records", records]
         audit = ["audit", "--data", f"cifar10={self.data}", "--attack", "pscmia"]
         for stage, words in (("`analyze` on an `.npy`", analysis), ("A whole `audit`", audit)):
