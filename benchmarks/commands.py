@@ -1,9 +1,9 @@
 """Time each command as a process and as a call, and print a Markdown table.
 
-Usage: python benchmarks/commands.py FASHION_MNIST_FOLDER MODEL.tflite [WORD ...]
+Usage: python benchmarks/commands.py FASHION_MNIST_FOLDER MODEL.tflite
 
-With words, only the rows that contain one of them run. The calls share one process, and have
-folders of their own: they reuse imports and compiled code, and nothing else.
+The calls share one process, and have folders of their own: they reuse imports and compiled code,
+and nothing else.
 """
 
 import shutil
@@ -30,12 +30,7 @@ def rows(data, model, members):
     yield "`capture`", "capture", ["run"], {}
     yield "`analyze`", "analyze", ["run"], {}
     yield "`audit`, again", "audit", [], own | {"out": "run"}
-    yield (
-        "`analyze`, another classifier",
-        "analyze",
-        ["run"],
-        {"classifier": "logistic"},
-    )
+    yield "`analyze`, another classifier", "analyze", ["run"], {"classifier": "logistic"}
     yield "`export`", "export", ["run"], {"out": "c"}
     for flags in ({}, {"board": "xmega"}, {"arch": "cnn"}, {"harden": "full"}):
         name = " ".join(["audit", *options(flags)])
@@ -66,7 +61,7 @@ def call(folder, function, arguments, keywords):
         return once(lambda: getattr(pscmia, function)(*arguments, **keywords))[0]
 
 
-def main(data, model, *wanted):
+def main(data, model):
     data, model, cells = Path(data).absolute(), Path(model).absolute(), {}
     with ProcessPoolExecutor(1, get_context("spawn")) as python:
         for members, records in SIZES.values():
@@ -74,8 +69,6 @@ def main(data, model, *wanted):
                 for folder in (first, second):
                     python.submit(write_inputs, Path(folder), model, members, records).result()
                 for name, function, arguments, keywords in rows(data, model, members):
-                    if wanted and not any(word in name for word in wanted):
-                        continue
                     words = function.replace("trace_", "traces ").split()
                     words += [*arguments, *options(keywords)]
                     command = process("-m", "pscmia", *words, cwd=first)
