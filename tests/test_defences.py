@@ -3,12 +3,17 @@
 import numpy as np
 import pytest
 from helpers import SMALL, read_csv, save_noise
+from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
+from sklearn.preprocessing import StandardScaler
 
 import pscmia
 from pscmia import InputError
 from pscmia.attacks import ATTACKS, Candidates, Means
+from pscmia.attacks._kept import keep
 from pscmia.attacks._network import fit_sorter
+from pscmia.attacks._products import regressed
 from pscmia.models import Recipe, float_logits, fully_connected
 from pscmia.models._descent import _Epoch, _poisson_epoch, _private_sum, _Rates
 from pscmia.models._privacy import noise_multiplier
@@ -81,6 +86,34 @@ def test_a_secret_in_two_shares_falls_to_the_products():
         roc_auc_score(truth, attack.score(Candidates(**vars(target) | {"features": asked}))) > 0.85
     )
     assert "0 point(s) that leak alone" in remark
+
+
+def test_the_kept_window_is_levelled_and_centred_for_each_model():
+    rng, models = np.random.default_rng(0), np.repeat(["b", "a"], [330, 410])
+    traces = rng.normal(rng.normal(size=90), 1, (740, 90)).astype(np.float32)
+    traces[330:] = 3 * traces[330:] + 7
+    with keep(measured_whole(Traces.from_array(traces)), slice(20, 70), models) as kept:
+        window, centred = (each.gather(lambda block, _: block, "") for each in kept[:2])
+    for own in (models == "a", models == "b"):
+        raw = traces[own, 20:70]
+        expected = (raw - raw.mean()) / raw.std(axis=1).mean()
+        np.testing.assert_allclose(window[own], expected, atol=1e-4)
+        np.testing.assert_allclose(centred[own], expected - expected.mean(axis=0), atol=1e-4)
+
+
+def test_the_streamed_ridge_is_scikit_learns_and_answers_each_row_from_other_rows():
+    rng = np.random.default_rng(0)
+    x = (rng.normal(0.3, 1, (900, 30)) * rng.uniform(0.1, 10, 30)).astype(np.float32)
+    x[:, 4] = 0
+    truth = (x[:613, :2] + rng.normal(size=(613, 2))).astype(np.float32)
+    # Uneven blocks, as a model's last one is.
+    blocks = Traces.concatenate([Traces.from_array(x[:252]), Traces.from_array(x[252:613])])
+    found = regressed(blocks, truth, Traces.from_array(x[613:]))
+    known, asked = np.split(StandardScaler(with_mean=False).fit(x[:613]).transform(x), [613])
+    ridge, truth = Ridge(30, fit_intercept=False), truth - truth.mean(axis=0)
+    held_out = cross_val_predict(ridge, known, truth, cv=PredefinedSplit(np.arange(613) % 5))
+    np.testing.assert_allclose(found[0], held_out, atol=1e-3)
+    np.testing.assert_allclose(found[1], ridge.fit(known, truth).predict(asked), atol=1e-3)
 
 
 def test_shuffled_turns_are_given_back_to_their_classes():

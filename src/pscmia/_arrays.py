@@ -1,7 +1,17 @@
-"""Names for the array types. Docstrings give the shapes."""
+"""The array type, whose shapes the docstrings give, and arrays that JAX can share."""
 
+import math
 from typing import Any, TypeAlias
 
-from numpy.typing import NDArray
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 Array: TypeAlias = NDArray[Any]
+
+_ALIGNMENT = 64
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """Return an array that JAX reads in place on a CPU. It copies one that is less well aligned."""
+    room = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + _ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, room, -room.ctypes.data % _ALIGNMENT)

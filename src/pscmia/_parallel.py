@@ -1,15 +1,15 @@
 """Spread tasks that release the GIL over the local cores."""
 
+import ctypes
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
 from typing import TypeVar
 
-import numpy as np
-
-from pscmia._arrays import Array
+from pscmia._arrays import Array, aligned_empty
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -46,15 +46,22 @@ def parallel_map(task: Callable[[_Item], _Result], items: Iterable[_Item]) -> It
             yield waiting.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+        _give_back_memory()
+
+
+def _give_back_memory() -> None:
+    """glibc keeps what a thread has freed for that thread, so the stages' peaks would add up."""
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+        libc.malloc_trim(0)
 
 
 def joined(parts: Iterator[Array], rows: int) -> Array:
     """Concatenate `parts` of `rows` rows in all, and drop each at once.
 
-    A list of them would double the memory, and what threads once held is seldom given back.
+    A list of them would double the memory.
     """
     first, start = next(parts), 0
-    whole = np.empty((rows, *first.shape[1:]), first.dtype)
+    whole = aligned_empty((rows, *first.shape[1:]), first.dtype)
     for part in chain([first], parts):
         whole[start : start + len(part)] = part
         start += len(part)

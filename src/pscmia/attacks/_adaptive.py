@@ -1,6 +1,6 @@
 """`calibrated`, by an attacker who knows of the countermeasures."""
 
-from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import final
 
@@ -8,15 +8,16 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from pscmia._arrays import Array
-from pscmia._parallel import parallel_map
+from pscmia._parallel import joined, parallel_map
 from pscmia._seeds import generator
 from pscmia.attacks._attack import Candidates, Evidence, Extracted, Means
 from pscmia.attacks._calibrated import Calibration
 from pscmia.attacks._difficulty import centred, difficulty
+from pscmia.attacks._kept import Kept, keep
 from pscmia.attacks._localise import LONGEST_WINDOW
 from pscmia.attacks._products import Terms, regressed
-from pscmia.attacks._recovery import MOST_TURNS, read_logits
-from pscmia.attacks._survey import Kept, find_windows, keep, order_free_facts, surprises
+from pscmia.attacks._recovery import MOST_TURNS, Hint, read_logits
+from pscmia.attacks._survey import find_windows, order_free_facts, surprises
 from pscmia.attacks._turns import EXAMPLES, LoopTurns, find_loops, no_turns
 from pscmia.traces import Traces
 
@@ -31,19 +32,23 @@ def adapt(profiling: Candidates, target: Candidates, means: Means) -> Extracted:
     assert profiling.whole is not None
     assert target.whole is not None
     assert profiling.logits is not None
-    usual, whole = difficulty(profiling, means)[..., 0], profiling.whole
-    with threadpool_limits(1):
+    usual, whole = difficulty(profiling, means)[..., 0].copy(), profiling.whole
+    with ExitStack() as stack:
+        stack.enter_context(threadpool_limits(1))
         candidates = find_windows(profiling, usual, means.seed)
         window = _best_window(profiling, candidates)
-        kept = keep(whole, window, profiling.models), keep(target.whole, window, target.models)
-        terms, hints = _hints(profiling, target, kept, usual)
-        windows = [Traces.from_array(each.window) for each in kept]
+        kept = [
+            stack.enter_context(keep(whole, window, profiling.models)),
+            stack.enter_context(keep(target.whole, window, target.models)),
+        ]
+        terms, hints = _hints(profiling, kept, usual)
+        windows = [each.window for each in kept]
         loops = _loops(windows[0], profiling) if candidates else None
         if loops:
-            for more in _unshuffled(loops, windows, profiling, means.seed):
-                hints = [np.concatenate(pair, axis=-1) for pair in zip(hints, more, strict=True)]
-    known, asked = replace(profiling, traces=windows[0]), replace(target, traces=windows[1])
-    read = read_logits(known, asked, means, loops or no_turns(usual.shape[1]), hints)
+            hints.append(_unshuffled(loops, windows, profiling, means.seed))
+        known, asked = replace(profiling, traces=windows[0]), replace(target, traces=windows[1])
+        read = read_logits(known, asked, means, loops or no_turns(usual.shape[1]), hints)
+    del hints
     basis = randomized_svd(kept[0].summaries, _SUMMARY_COMPONENTS, random_state=0)[2].T
     features = [
         np.concatenate([logits, _for_each_class(each.summaries @ basis, usual)], axis=-1)
@@ -79,9 +84,7 @@ def _loops(windows: Traces, profiling: Candidates) -> LoopTurns | None:
     return find_loops(windows, profiling.logits, any_order=True, by_cycle=by_cycle)
 
 
-def _hints(
-    profiling: Candidates, target: Candidates, kept: tuple[Kept, Kept], usual: Array
-) -> tuple[Terms, list[Array]]:
+def _hints(profiling: Candidates, kept: list[Kept], usual: Array) -> tuple[Terms, list[Hint]]:
     """Regress each class's logit, sign and chance to win, and the order-free facts."""
     assert profiling.logits is not None
     logits, labels = profiling.logits, profiling.labels
@@ -90,11 +93,14 @@ def _hints(
         return np.hstack([order_free_facts(values, labels), values[:, :_PAIRED_CLASSES]])
 
     facts = surprises(sought(logits), sought(usual), profiling.models)
-    terms = Terms.find(kept[0].window, facts, profiling.models)
-    known, asked = (
-        np.hstack([terms.values(each.window, own.models), each.summaries])
-        for each, own in zip(kept, (profiling, target), strict=True)
-    )
+    terms = Terms.find(kept[0].centred, facts)
+
+    def explaining(own: Kept) -> Traces:
+        return own.centred.changed(
+            lambda block, rows: np.hstack([terms.values(block), own.summaries[rows]]),
+            len(terms.points) + terms.pairs.shape[1] + own.summaries.shape[1],
+        )
+
     own = np.stack([centred(logits), logits > 0, logits == logits.max(axis=1)[:, None]], axis=-1)
     overall = order_free_facts(logits, labels)
     truth = np.hstack(
@@ -103,19 +109,16 @@ def _hints(
             overall / (overall.std(axis=0) + 1e-9),
         ]
     )
-    count = overall.shape[1]
+    count, (known, asked) = overall.shape[1], map(explaining, kept)
+    answers = regressed(known, truth.astype(np.float32), asked)
     return terms, [
-        np.concatenate(
-            [e[:, :-count].reshape(len(e), -1, 3), _for_each_class(e[:, -count:], usual)], axis=-1
-        )
-        for e in regressed(known, truth.astype(np.float32), asked)
+        [each[:, :-count].reshape(len(each), -1, 3) for each in answers],
+        [_for_each_class(each[:, -count:], usual) for each in answers],
     ]
 
 
-def _unshuffled(
-    loops: LoopTurns, windows: list[Traces], profiling: Candidates, seed: int
-) -> Iterator[list[Array]]:
-    """Yield for each loop what its turns say of each class, in whatever order they came."""
+def _unshuffled(loops: LoopTurns, windows: list[Traces], profiling: Candidates, seed: int) -> Hint:
+    """Return what each loop's turns say of each class, in whatever order they came."""
     from pscmia.attacks._network import fit_sorter
 
     assert profiling.logits is not None
@@ -128,19 +131,19 @@ def _unshuffled(
     )
     cut = windows[0].take(chosen).map(lambda block, _: loops.by_loop(block), "Cutting turns")
     known = truth[chosen].astype(np.float32)
-    examples = map(np.concatenate, zip(*cut, strict=True))
+    examples = [joined(iter(blocks), len(known)) for blocks in zip(*cut, strict=True)]
     sorters = list(parallel_map(lambda turns: fit_sorter(turns, known, seed), examples))
+    del examples
 
-    def sort(block: Array, _: slice) -> list[Array]:
-        return [each(turns) for each, turns in zip(sorters, loops.by_loop(block), strict=True)]
+    def sort(block: Array, _: slice) -> Array:
+        said = [each(turns) for each, turns in zip(sorters, loops.by_loop(block), strict=True)]
+        return np.concatenate(said, axis=-1)
 
-    found = [list(each.map(sort, "Undoing any shuffle")) for each in windows]
-    for loop in range(len(sorters)):
-        yield [np.concatenate([block[loop] for block in blocks]) for blocks in found]
+    return [each.gather(sort, "Undoing any shuffle") for each in windows]
 
 
 def _for_each_class(values: Array, usual: Array) -> Array:
-    return np.repeat(values[:, None].astype(np.float32), usual.shape[1], axis=1)
+    return np.broadcast_to(values[:, None], (len(values), usual.shape[1], values.shape[1]))
 
 
 def _remark(where: str, is_found: bool, loops: LoopTurns | None, terms: Terms) -> str:

@@ -4,7 +4,7 @@ from typing import ClassVar, Self, final
 
 import numpy as np
 
-from pscmia._arrays import Array
+from pscmia._arrays import Array, aligned_empty
 from pscmia._parallel import parallel_map
 from pscmia._seeds import derive_seed
 from pscmia.attacks._attack import Attack, Candidates, Evidence
@@ -55,8 +55,10 @@ class Calibration(Attack):
         if self.knows_label:
             focus = np.eye(own.shape[1], dtype=np.float32)[candidates.labels]
         beyond = own[..., 0] - usual[..., 0], own[..., 1] - usual[..., 2]
-        derived = np.stack([*beyond, np.arcsinh(own[..., 1]), focus], axis=-1)
-        return np.concatenate([own, usual, derived], axis=-1, dtype=np.float32), focus
+        derived = *beyond, np.arcsinh(own[..., 1]), focus
+        parts = [own, usual, *(each[..., None] for each in derived)]
+        features = aligned_empty((*focus.shape, sum(each.shape[-1] for each in parts)), np.float32)
+        return np.concatenate(parts, axis=-1, out=features), focus
 
     def _scale(self, features: Array) -> None:
         features -= self._mean

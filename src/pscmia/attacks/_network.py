@@ -70,7 +70,8 @@ def fit_sorter(turns: Array, truth: Array, seed: int) -> Callable[..., Array]:
         each.sum(axis=1) - each.sum(axis=1).mean(axis=0) for each in (turns, truth[..., 1])
     )
     line = np.linalg.lstsq(sums.astype(np.float64), total, rcond=1e-4)[0]
-    guess = turns @ line + (truth[..., 1].mean() - (turns @ line).mean())
+    guess = turns @ line.astype(np.float32)
+    guess += truth[..., 1].mean() - guess.mean()
     variance = (total - sums @ line).var() / turns.shape[1] + 1e-3
     lines = np.stack([guess, np.full_like(guess, 0.5 / variance)], axis=-1, dtype=np.float32)
     weights = _train(_sorter_loss, shapes, (turns, truth, lines), schedule, 1e-2, seed)
@@ -206,10 +207,6 @@ def _train(
         scale = (0.1 if name == "out" else 1) / math.sqrt(shape[0])
         weights[name] = rng.normal(0, scale, shape).astype("f4"), np.zeros(shape[1], "f4")
     batches = np.resize(np.concatenate(order), (steps, batch))
-    if batches.size < records:
-        # JAX copies what it is given.
-        data = tuple(each[batches.ravel()] for each in data)
-        batches = np.arange(batches.size).reshape(batches.shape)
     trained: _Weights = jax.block_until_ready(_descend(loss, rate, weights, data, batches))
     return trained
 

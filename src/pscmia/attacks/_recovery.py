@@ -1,6 +1,7 @@
 """Recover a model's logits from its power traces, having seen the shadows' logits beside theirs."""
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -13,6 +14,9 @@ from pscmia.attacks._turns import Turns, WholeTrace, find_loops
 
 # The network learns from at most so many turns, which bounds its memory.
 MOST_TURNS = 160_000
+
+# More features (n, classes, k) of the profiling records, and of the target's.
+Hint: TypeAlias = Sequence[Array]
 
 
 def exact(logits: Array) -> Array:
@@ -44,24 +48,22 @@ def read_logits(
     target: Candidates,
     means: Means,
     turns: Turns,
-    hints: Sequence[Array] = (),
+    hints: Sequence[Hint] = (),
 ) -> tuple[Array, Array]:
-    """Fit the reader on `turns`, and return what it makes of both sets of records.
-
-    `hints` are more features (n, classes, k) of each set.
-    """
+    """Fit the reader on `turns`, and return what it makes of both sets of records."""
     from pscmia.attacks._network import fit_reader
 
     assert profiling.traces is not None
     assert profiling.logits is not None
-    truth, seed = exact(profiling.logits)[..., :2], means.seed
+    truth, seed = exact(profiling.logits)[..., :2].copy(), means.seed
     size, classes = truth[..., 0].std() or np.float32(1), truth.shape[1]
     place = np.arange(classes)
     order = np.stack([place == 0, place == classes - 1, 2 * place / classes - 1], axis=-1)
     # What the references say of an input is a first guess, which the trace then corrects.
-    priors = [difficulty(each, means)[..., :2] / size for each in (profiling, target)]
-    if hints:
-        priors = [np.concatenate(pair, axis=-1) for pair in zip(priors, hints, strict=True)]
+    guesses = [difficulty(each, means)[..., :2] / size for each in (profiling, target)]
+
+    def prior(side: int, rows: slice | Array) -> Array:
+        return np.concatenate([each[side][rows] for each in (guesses, *hints)], axis=-1)
 
     def features(block: Array, rng: np.random.Generator | None = None) -> Array:
         seen = turns(block, rng)
@@ -70,12 +72,12 @@ def read_logits(
         filled[..., : seen.shape[2]], filled[..., -3:] = seen, order
         return filled
 
-    def read_all(candidates: Candidates, prior: Array) -> Array:
+    def read_all(side: int, candidates: Candidates) -> Array:
         assert candidates.traces is not None
-        found = candidates.traces.gather(
-            lambda b, rows: read(features(b), prior[rows]), "Reading logits"
+        units = np.array([size, size, 1, 1, 1], "f4")
+        return candidates.traces.gather(
+            lambda block, rows: read(features(block), prior(side, rows)) * units, "Reading logits"
         )
-        return np.asarray(found * np.array([size, size, 1, 1, 1], "f4"))
 
     with threadpool_limits(1):
         chosen = generator(seed, "reader's records").permutation(len(truth)) < MOST_TURNS / classes
@@ -83,6 +85,6 @@ def read_logits(
             lambda block, rows: features(block, generator(seed, "boards", rows.start)),
             "Cutting turns",
         )
-        read = fit_reader(cut, priors[0][chosen], truth[chosen] / size, seed)
+        read = fit_reader(cut, prior(0, chosen), truth[chosen] / size, seed)
         del cut
-        return read_all(profiling, priors[0]), read_all(target, priors[1])
+        return read_all(0, profiling), read_all(1, target)

@@ -1,29 +1,16 @@
-"""Find where in a whole inference the logits show, and keep that part of every trace."""
-
-from tempfile import TemporaryFile
-from typing import NamedTuple
+"""Find where in a whole inference the logits show."""
 
 import numpy as np
 import scipy
 
 from pscmia._arrays import Array
-from pscmia._kernel import kernel
 from pscmia._seeds import generator
-from pscmia.attacks._attack import Candidates, Whole
+from pscmia.attacks._attack import Candidates
 from pscmia.attacks._difficulty import centred, margins
 
 # The search looks at as many traces as have so many cycles, within these limits.
 _CYCLES, _FEWEST_TRACES, _MOST_TRACES = 1.5e9, 200, 2000
 _STRONG = 0.1
-_SUMMARISED_POINTS = 4096
-_LAGS = (1, 2, 3, 4, 6, 8, 12, 16)
-
-
-class Kept(NamedTuple):
-    """The `window` (n, points) of each trace, on the disk, and `summaries` (n, k) of its layers."""
-
-    window: Array
-    summaries: Array
 
 
 def order_free_facts(logits: Array, labels: Array) -> Array:
@@ -106,57 +93,3 @@ def find_windows(profiling: Candidates, usual: Array, seed: int) -> list[slice]:
         start = int(np.clip(place - length // 3, 0, points - length))
         starts += [start] if all(abs(start - other) > length // 8 for other in starts) else []
     return [slice(start, start + length) for start in starts]
-
-
-def keep(whole: Whole, window: slice, models: Array) -> Kept:
-    """Read every trace once. Each model's windows are brought to one level."""
-    tails = [slice(max(e.start, e.stop - _SUMMARISED_POINTS), e.stop) for e in whole.layers]
-    tails, length = [e for e in tails if e.stop > e.start], window.stop - window.start
-    edges = np.cumsum([length, *(each.stop - each.start for each in tails)])
-    traces = whole.read([window, *tails], np.ones(len(models), bool))
-
-    def parts(block: Array, _: slice) -> tuple[Array, Array]:
-        block = np.ascontiguousarray(block, np.float32)
-        return block[:, :length].copy(), _summaries(block, np.append(0, edges), np.array(_LAGS))
-
-    found = []
-    # Written before it is mapped, so that a full disk is an error and no crash.
-    with TemporaryFile() as file:
-        for part, summary in traces.map(parts, "Reading the window"):
-            file.write(part.data)
-            found.append(summary)
-        file.flush()
-        kept = np.memmap(file, np.float32, "r+", shape=(len(models), length))
-    summaries = np.concatenate(found)
-    for model in np.unique(models):
-        own = models == model
-        mean, swing = summaries[own, :2].mean(axis=0)
-        for rows in np.array_split(np.flatnonzero(own), own.sum() // 1000 + 1):
-            kept[rows] = (kept[rows] - mean) / (swing or 1)
-    summaries = by_model(summaries, models)
-    return Kept(kept, summaries / (summaries.std(axis=0) + 1e-12))
-
-
-@kernel
-def _summaries(block: Array, edges: Array, lags: Array) -> Array:
-    """Return each part's mean, spread, skew, kurtosis, and correlation with itself at `lags`."""
-    result = np.zeros((len(block), len(edges) - 1, 4 + len(lags)), np.float32)
-    for row, part in np.ndindex(result.shape[:2]):
-        values, out = block[row, edges[part] : edges[part + 1]], result[row, part]
-        out[0] = values.sum() / len(values)
-        z = values - out[0]
-        out[1] = np.sqrt(_mean_product(z, z))
-        z /= out[1] + np.float32(1e-20)
-        squares = z * z
-        out[2], out[3] = _mean_product(squares, z), _mean_product(squares, squares)
-        for at, lag in enumerate(lags):
-            out[4 + at] = _mean_product(z[lag:], z)
-    return result.reshape(len(block), -1)
-
-
-@kernel
-def _mean_product(a: Array, b: Array) -> np.float32:
-    total = np.float32(0)
-    for at in range(len(a)):
-        total += a[at] * b[at]
-    return total / np.float32(max(len(a), 1))
