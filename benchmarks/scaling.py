@@ -3,7 +3,7 @@
 Usage: python benchmarks/scaling.py FASHION_MNIST_FOLDER
 
 The larger audit needs 200,000 records, so both draw from the images and three shifted copies.
-It needs 9 GB of disk.
+It needs 13 GB of disk.
 """
 
 import sys
@@ -28,15 +28,22 @@ def audit(folder, traces, data):
     return ["audit", "--data", "data.npz", "--train-size", traces // 10]
 
 
+def hardened(folder, traces, data):
+    return [*audit(folder, traces, data), "--harden", "full"]
+
+
 def analyze(folder, traces, _):
     from readers import write_case
 
     return write_case(folder / "traces.npy", (traces, 20_000))
 
 
+COMMANDS = {"analyze": analyze, "audit": audit, "audit --harden full": hardened}
+
+
 def main(data):
     print("| | 20,000 traces | 200,000 | Growth | Peak memory | At 200,000 |\n|---|" + "--:|" * 5)
-    for write in (analyze, audit):
+    for name, write in COMMANDS.items():
         runs = []
         for traces in TRACES:
             with TemporaryDirectory() as folder:
@@ -46,7 +53,7 @@ def main(data):
         cells = [f"{run.seconds:.1f} s" for run in runs]
         cells += [f"{runs[1].seconds / runs[0].seconds:.1f}x"]
         cells += [f"{run.gigabytes:.2f} GB" for run in runs]
-        print(f"| `{write.__name__}` | {' | '.join(cells)} |", flush=True)
+        print(f"| `{name}` | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":
