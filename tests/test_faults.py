@@ -47,7 +47,10 @@ def test_kill_9_in_every_stage_loses_nothing(small_data, small_result, tmp_path)
         if part in ("cache/model", "firmware/", "codes/c/"):
             with pytest.raises(InputError, match=r"not a run folder|not fully prepared|capture"):
                 pscmia.analyze(run)
+    assert list(run.rglob("*.partial"))
+    (mine := run / "film.mp4.partial").touch()
     assert_same_scores(pscmia.audit(**settings), small_result)
+    assert list(run.rglob("*.partial")) == [mine]
 
 
 @pytest.mark.parametrize("part", ["codes/c/", "cache/", "scores.csv"])

@@ -4,6 +4,9 @@ import os
 import uuid
 from pathlib import Path
 
+# The end of the name of a file that is being written, by us or by Zarr.
+UNFINISHED = f"*.{'[0-9a-f]' * 32}.partial"
+
 
 def write_atomically(path: Path, content: bytes) -> None:
     """Leave `path` with its old content or with all of the new, whatever happens meanwhile."""

@@ -9,7 +9,7 @@ from typing import final
 import filelock
 
 from pscmia._errors import InputError
-from pscmia._files import write_atomically
+from pscmia._files import UNFINISHED, write_atomically
 from pscmia.models import Graph
 from pscmia.pipeline._cache import Cache, content_key, npz_arrays
 from pscmia.pipeline._cluster import using_cluster
@@ -23,6 +23,7 @@ SCORES = "scores.csv"
 REPORT_JSON = "report.json"
 REPORT_HTML = "report.html"
 RESULTS = (SCORES, REPORT_JSON, REPORT_HTML)
+_PLACES = (".", "cache", "firmware", "models", "splits", "traces/*.zarr/*/c/*")
 
 
 def model_file(model: str) -> str:
@@ -65,8 +66,12 @@ def open_folder(
     except filelock.Timeout:
         raise InputError(f"another pscmia is working in {path}; wait for it to end") from None
     try:
+        folder = RunFolder(path, cache)
+        # Only a killed process leaves these, and they can hold records.
+        for file in [file for place in _PLACES for file in path.glob(f"{place}/{UNFINISHED}")]:
+            file.unlink(missing_ok=True)
         with using_cluster(cluster, path):
-            yield RunFolder(path, cache)
+            yield folder
     finally:
         lock.release()
 
