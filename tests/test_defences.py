@@ -45,6 +45,10 @@ def test_the_study_sets_benefit_beside_cost(study):
     assert pad["test_accuracy"] == none["test_accuracy"]
     assert all(int(pad[cost]) > int(none[cost]) for cost in ("cycles", "flash_bytes", "ram_bytes"))
     assert (study / "defences.png").is_file()
+    tables, cells = (study / "index.html").read_text().split("<h2>Cells</h2>")
+    assert "arch: fc · board: stm32f3" in tables
+    assert "<td>fc</td>" not in tables
+    assert "<td>pad</td>" in cells
 
 
 def test_hardened_firmware_meets_adaptive_and_is_not_cleared_without_it(small_data, tmp_path):

@@ -19,15 +19,17 @@ def own_files(folder: RunFolder, name: str) -> list[str]:
     return [f"{name}/{INDEX}", *earlier]
 
 
-def write_page(folder: RunFolder, name: str, study: Study, cells: Sequence[Settings]) -> None:
-    """Replace the study's files."""
+def write_page(
+    folder: RunFolder, name: str, study: Study, cells: Sequence[tuple[str, Settings]]
+) -> None:
+    """Replace the study's files. `cells` has each one's variant and settings."""
     with plot_style():
         plots = [(plot, png(plot.figure)) for plot in study.plots()]
     page = TEMPLATES.get_template("study.html").render(
         name=name,
         study=study,
         plots=[(plot.title, data_url(image)) for plot, image in plots],
-        cells=[(data_name(settings.data), settings) for settings in cells],
+        cells=[(variant, data_name(settings.data), settings) for variant, settings in cells],
         not_measured=NOT_MEASURED,
         version=version("pscmia"),
     )

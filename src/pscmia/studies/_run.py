@@ -137,7 +137,8 @@ def study(
         for key, each in studies.items():
             own = [plans[cell_key] for cell_key in cells_of[key]]
             each.conclude(partial(_reopen, folder, own))
-            write_page(folder, key, each, [plan.settings for plan in own])
+            cells = [(variant, plans[at].settings) for at, variant in cells_of[key].items()]
+            write_page(folder, key, each, cells)
         write_index(folder, STUDIES)
     tables = {key: {table.name: table for table in each.tables} for key, each in studies.items()}
     return StudyResult(path / INDEX, tables)

@@ -76,6 +76,12 @@ class Table:
         covered = {row.key for row in ours}
         return ours + [Row(k, None, None, f) for k, f in self.paper.items() if k not in covered]
 
+    def shared(self) -> dict[str, str]:
+        """Return the keys, and the seed, that all rows have alike."""
+        rows = ((*row.key, "" if row.seed is None else str(row.seed)) for row in self.rows())
+        columns = zip((*self.keys, "seed"), zip(*rows, strict=True), strict=False)
+        return {name: values[0] for name, values in columns if len(set(values)) == 1}
+
     def columns(self) -> dict[str, bool]:
         """Return the names of the figures, and whether the paper gives each."""
         rows = self.rows()
