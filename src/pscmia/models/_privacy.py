@@ -1,8 +1,9 @@
 """The noise that DP-SGD needs, from the accountant of Gopi, Lee and Wutschitz."""
 
-import warnings
 from functools import lru_cache
 from threading import Lock
+
+import numpy as np
 
 from pscmia._errors import InputError
 from pscmia._extras import optional
@@ -23,7 +24,7 @@ def _search(rate: float, steps: int, epsilon: float, delta: float) -> float:
     search = optional("prv_accountant.dpsgd", "dp").find_noise_multiplier
     try:
         # Its search tries noise so small that the sums overflow.
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        with np.errstate(all="ignore"):
             return float(search(rate, steps, epsilon * (1 - _ERROR), delta, epsilon * _ERROR))
     except (RuntimeError, ValueError, OverflowError) as error:
         raise InputError(
