@@ -48,7 +48,7 @@ def npz_bytes(arrays: Mapping[str, Array]) -> bytes:
 def npz_arrays(content: bytes) -> dict[str, Array]:
     """Undo `npz_bytes`."""
     # NumPy reads headers with `ast`, which before Python 3.11.8 fails at random on two threads at
-    # once (CPython issue 106905). Numba's compiler is its other user on our threads.
+    # once. Numba's compiler is its other user on our threads.
     with global_compiler_lock, np.load(io.BytesIO(content), allow_pickle=False) as archive:
         return dict(archive)
 
