@@ -1,22 +1,40 @@
-"""Writing that a crash cannot leave half done."""
+"""Writing that a crash cannot leave half done, and that other users cannot read."""
 
 import os
+import stat
 import uuid
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 # The end of the name of a file that is being written, by us or by Zarr.
 UNFINISHED = f"*.{'[0-9a-f]' * 32}.partial"
+OWNER_ALONE = 0o700
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    """Leave `path` with its old content or with all of the new, whatever happens meanwhile."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+def write_atomically(path: Path, content: bytes, *, private: bool = False) -> None:
+    """Leave `path` with its old content or with all of the new, whatever happens meanwhile.
+
+    A `private` file, and a folder that is made for it, are for their owner alone.
+    """
+    path.parent.mkdir(OWNER_ALONE if private else 0o777, parents=True, exist_ok=True)
     temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
     try:
-        with temporary.open("xb") as file:
+        temporary.touch(0o600 if private else 0o666, exist_ok=False)
+        with temporary.open("wb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def make_private(paths: Iterable[Path]) -> None:
+    """Take all rights from the group and from others, for those paths that are ours to change."""
+    for path in paths:
+        # A file may be a colleague's, and some file systems have no such rights.
+        with suppress(OSError):
+            mode = path.lstat().st_mode
+            if mode & 0o077 and not stat.S_ISLNK(mode):
+                path.chmod(stat.S_IMODE(mode) & ~0o077)

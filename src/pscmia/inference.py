@@ -84,7 +84,7 @@ def _run(
 def _read_npy(path: Path) -> Array:
     try:
         return np.asarray(np.lib.format.open_memmap(path, "r"))
-    except (OSError, ValueError) as error:
+    except Exception as error:  # NumPy raises errors of many kinds for a damaged header.
         raise InputError(f"{path} cannot be read ({error}); save it with numpy.save") from error
 
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from enum import StrEnum
+from enum import Enum, StrEnum
 from typing import ClassVar, NamedTuple, Protocol, Self, final
 
 import numpy as np
@@ -18,6 +18,14 @@ class Evidence(StrEnum):
     POWER = "power traces"
     SCORES = "output scores"
     LABELS = "predicted labels"
+
+
+class Part(Enum):
+    """Which part of the captures a power attack is given as its `traces`."""
+
+    WINDOW = "the window in which the profiling traces leak"
+    ALL_SAMPLES = "every aligned sample, winsorised"
+    SHIFT = "one value a trace: the shift that its alignment removed"
 
 
 class Whole(NamedTuple):
@@ -121,6 +129,7 @@ class Attack(ABC):
     """
 
     sees: ClassVar[Evidence]
+    reads: ClassVar[Part] = Part.WINDOW
     needs_models: ClassVar[bool] = True
     surveys: ClassVar[bool] = False
     uses_classifier: ClassVar[bool] = False

@@ -5,11 +5,17 @@ from typing import Self, final
 import numpy as np
 
 from pscmia._arrays import Array
-from pscmia.traces import Traces, match_template, misfits
+from pscmia.traces import Landmark, Traces
 
 # In samples: the return from the inference, and the quiet after it.
-_BEFORE_END = 64
+BEFORE_END = 64
 _AFTER_END = 192
+
+
+def end_pattern(profiling: Traces, ends: Array) -> Array:
+    """Average the first block of the profiling device's traces around their known `ends`."""
+    around = profiling.window(ends - BEFORE_END, BEFORE_END + _AFTER_END)
+    return np.asarray(around.blocks[0].read().mean(axis=0))
 
 
 @final
@@ -20,17 +26,12 @@ class EndTemplate:
         self.window = window
 
     def fit(self, profiling: Traces, ends: Array) -> Self:
-        """Average the first block of the profiling device's traces around their known `ends`."""
-        around = profiling.window(ends - _BEFORE_END, _BEFORE_END + _AFTER_END)
-        self._template = around.blocks[0].read().mean(axis=0)
+        """Learn the `pattern` from traces whose `ends` are known."""
+        self.pattern = end_pattern(profiling, ends)
         return self
 
     def window_starts(self, traces: Traces) -> tuple[Array, Array]:
-        """Return where each trace's last `window` samples of inference begin, and the misfits."""
-        template = self._template
-        first, last = self.window - _BEFORE_END, traces.samples - len(template)
-        found = traces.map(
-            lambda block, _: match_template(block, template, first, last), "Aligning"
-        )
-        starts, fits = map(np.concatenate, zip(*found, strict=True))
-        return starts + _BEFORE_END - self.window, misfits(fits, len(template))
+        """Return where each trace's last `window` samples of inference begin, and how it fits."""
+        first, last = self.window - BEFORE_END, traces.samples - len(self.pattern)
+        places, fits = Landmark(self.pattern, first, last).match(traces)
+        return places + BEFORE_END - self.window, fits

@@ -31,8 +31,7 @@ def find_loops(
     traces: Traces, logits: Array, *, any_order: bool = False, by_cycle: bool = False
 ) -> "LoopTurns | None":
     """Return any loops over the classes. Traces that are `by_cycle` have one sample a cycle."""
-    first = traces.take(np.arange(len(traces)) < EXAMPLES)
-    examples = np.concatenate([block.read() for block in first.blocks])
+    examples = traces.take(np.arange(len(traces)) < EXAMPLES).read()
     found, worth = {}, {}
     for rate in _RATES_BY_CYCLE if by_cycle else _RATES:
         found[rate] = find_anchors(_resampled(examples, rate), logits[:EXAMPLES], any_order)

@@ -1,6 +1,7 @@
 """Thin commands over the Python API."""
 
 import json
+from collections import Counter
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
@@ -8,10 +9,27 @@ from typing import Annotated, Any
 
 import typer
 from rich.console import Console
+from typer.core import TyperCommand
 
 import pscmia
 
 _GATE_FAILED = 3
+_FILES = ("data", "members", "traces", "records")
+
+
+class _Command(TyperCommand):
+    """Refuses a repeated option that takes one value. Typer would silently keep the last."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for option, count in Counter(given).items():
+            if count > 1 and not (option.multiple or getattr(option, "is_flag", False)):
+                remedy = "join the files into one" if option.name in _FILES else "give one"
+                raise pscmia.InputError(
+                    f"{option.opts[0]} is given {count} times, and takes one value; {remedy}"
+                )
+        return super().parse_args(ctx, args)
+
 
 app = typer.Typer(pretty_exceptions_enable=False, add_completion=False)
 _traces = typer.Typer(help="Look at trace files.")
@@ -24,9 +42,9 @@ _Attacks = Annotated[
     list[str] | None,
     typer.Option(
         metavar="NAME",
-        help="Run just this attack: adaptive, calibrated, calibrated_no_label, pscmia, "
-        "calibrated_logits, lira, rmia, shadow, loss, confidence, entropy, correctness or "
-        "label_only. Repeatable.",
+        help="Run just this attack: adaptive, calibrated, calibrated_no_label, pscmia, poi, "
+        "timing, calibrated_logits, lira, rmia, shadow, loss, confidence, entropy, "
+        "correctness or label_only. Repeatable.",
     ),
 ]
 _Hardenings = Annotated[
@@ -91,7 +109,7 @@ def _show(result: "pscmia.AuditResult") -> None:
 def _takes_settings(action: Callable[..., None]) -> None:
     """Register `action(config, **flags)` as a command that has a flag for each main setting."""
 
-    @app.command(action.__name__, help=action.__doc__)
+    @app.command(action.__name__, help=action.__doc__, cls=_Command)
     def command(
         config: Annotated[
             Path | None,
@@ -190,7 +208,7 @@ def prepare(config: Path | None, **flags: object) -> None:
     typer.echo(f"Prepared {pscmia.prepare(config, **flags)}. Next: pscmia capture")
 
 
-@app.command()
+@app.command(cls=_Command)
 def capture(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="The run folder.")],
     scope: Annotated[
@@ -223,7 +241,7 @@ def capture(
         typer.echo(f"{run} holds all {scope} traces. Next: pscmia analyze")
 
 
-@app.command()
+@app.command(cls=_Command)
 def analyze(
     run: Annotated[
         Path | None, typer.Argument(metavar="[RUN]", help="A prepared run folder, if any.")
@@ -235,6 +253,13 @@ def analyze(
         Path | None, _option("FILE", "record,model,label,member: a row a trace.", "RUN's own")
     ] = None,
     select: _Select = None,
+    group: Annotated[
+        str | None, _option("NAME", "Without RUN: the column of the patients or speakers.", "found")
+    ] = None,
+    name_records: Annotated[
+        bool | None,
+        typer.Option("--name-records", help="Without RUN: list exposed records by their names."),
+    ] = None,
     attack: _Attacks = None,
     classifier: _Classifier = None,
     thumbnails: _Thumbnails = None,
@@ -249,6 +274,8 @@ def analyze(
         traces=traces,
         records=records,
         select=select,
+        group=group,
+        name_records=name_records,
         cluster=cluster,
         out=out,
         attack=attack or None,
@@ -260,7 +287,7 @@ def analyze(
     _show(result)
 
 
-@app.command()
+@app.command(cls=_Command)
 def export(
     source: Annotated[Path, typer.Argument(metavar="RUN|MODEL", help="A run, or a model's file.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the two files.")],
@@ -271,7 +298,7 @@ def export(
     typer.echo(f"Wrote {header} and {code}.")
 
 
-@app.command()
+@app.command(cls=_Command)
 def infer(
     model: Annotated[
         Path, typer.Argument(metavar="MODEL", help="An int8 .tflite, or BitNetMCU's .h.")
@@ -292,7 +319,7 @@ def infer(
         )
 
 
-@_traces.command()
+@_traces.command(cls=_Command)
 def info(
     path: Annotated[Path, typer.Argument(metavar="PATH", help="A trace file, or a folder.")],
     select: _Select = None,
@@ -319,7 +346,7 @@ def info(
         typer.echo("None is flat, clipped or NaN.")
 
 
-@app.command()
+@app.command(cls=_Command)
 def study(
     name: Annotated[
         str,

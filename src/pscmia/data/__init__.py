@@ -14,7 +14,7 @@ from pscmia.data._preprocess import (
 )
 from pscmia.data._published import PUBLISHED
 from pscmia.data._set_aside import SetAside, set_aside
-from pscmia.data._split import TARGET, Partition, shadow_name, split
+from pscmia.data._split import TARGET, Partition, pair_order, shadow_name, split
 
 __all__ = [
     "PAPER_SIDE",
@@ -30,6 +30,7 @@ __all__ = [
     "load_dataset",
     "members_text",
     "model_inputs",
+    "pair_order",
     "picture_size",
     "read_members",
     "reshaped",

@@ -44,7 +44,7 @@ def members_text(rows: Array, dataset: Dataset) -> bytes:
 def _npy_entries(path: Path, count: int) -> list[str]:
     try:
         values = np.lib.format.open_memmap(path, "r")
-    except ValueError as error:
+    except Exception as error:  # NumPy raises errors of many kinds for a damaged header.
         raise InputError(f"{path} cannot be read ({error}); save it with numpy.save") from error
     if (
         values.squeeze().ndim > 1
@@ -75,6 +75,7 @@ def _numbered_rows(path: Path, entries: list[str], count: int) -> list[int]:
             raise InputError(
                 f"{path} lists {entry[:40]!r}, which is no row of the data; give one number a "
                 f"line, from 0 to {count - 1}"
+                + (", and subtract 1 if the list counts from 1" if number == count else "")
             )
     if len(rows) > 2 and set(rows) <= {0, 1}:
         raise InputError(f"{path} holds only 0 and 1; list the members' row numbers instead")

@@ -1,7 +1,6 @@
 """NumPy's `.npz`, with `x`, `y`, and groups if there are any."""
 
 import zipfile
-import zlib
 from pathlib import Path
 
 import numpy as np
@@ -30,15 +29,8 @@ def read_npz(path: Path, label: str | None, group: str | None) -> Dataset:
             arrays = [np.asarray(archive[name]) for name in names]
     except InputError:
         raise
-    # A header can claim more than any memory holds.
-    except (
-        ValueError,
-        EOFError,
-        MemoryError,
-        RuntimeError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
+    # A damaged archive or header raises errors of many kinds, and one may claim all memory.
+    except Exception as error:
         raise InputError(
             f"{path} cannot be read ({error}); {_REMEDY}, with numbers or str, not objects"
         ) from error

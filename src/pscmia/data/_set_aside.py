@@ -1,5 +1,8 @@
 """Partitions around a target that is trained already."""
 
+from bisect import bisect_left
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -50,8 +53,41 @@ def set_aside(
 
     `captured` is the number of members, and of non-members, that each model runs on.
     """
+    attempt = partial(_set_aside, dataset, first_equal(dataset.x), member, shadows, seed)
+    try:
+        return attempt(captured)
+    except _TooMany as error:
+        # The more the target takes, the fewer are left for the shadows, so each size is tried.
+        most = _largest_size(attempt, min(captured or PAPER_TRAIN_SIZE, int(member.sum()) + 1))
+        advice = f"use --train-size {most} or less" if most else "add records, or use finer groups"
+        raise InputError(f"{error}; {advice}") from None
+
+
+class _TooMany(InputError):
+    """A smaller `captured` may help."""
+
+
+def _largest_size(attempt: Callable[[int], SetAside], refused: int) -> int | None:
+    """Return the largest size under `refused` that works, by bisection."""
+
+    def fails(size: int) -> bool:
+        try:
+            attempt(size)
+        except InputError:
+            return True
+        return False
+
+    sizes = range(FEWEST_MEMBERS, refused)
+    # Bisection ends beside a size that it has seen to work, unless none does.
+    count = bisect_left(sizes, True, key=fails)
+    return sizes[count - 1] if count else None
+
+
+def _set_aside(
+    dataset: Dataset, equal: Array, member: Array, shadows: int, seed: int, captured: int | None
+) -> SetAside:
     labels, groups, classes = dataset.labels, dataset.units, len(dataset.classes)
-    equal, rng = first_equal(dataset.x), generator(seed, "set aside")
+    rng = generator(seed, "set aside")
     is_first = equal == np.arange(len(equal))
     # A record on both sides leaves both, so that neither is left with just the common ones.
     clear = is_first & ~(np.isin(equal, equal[member]) & np.isin(equal, equal[~member]))
@@ -68,10 +104,7 @@ def set_aside(
             "records that the model never saw, or leave out --group if it was split by record"
         )
     if captured and len(pairs) < captured:
-        raise InputError(
-            f"the data allow {len(pairs)} members beside as many non-members; "
-            f"use --train-size {len(pairs)} or less"
-        )
+        raise _TooMany(f"the data do not allow {captured} members beside as many non-members")
     touched = np.isin(groups, groups[pairs.ravel()])
     wanted = np.bincount(labels[member], minlength=classes)
     rest = by_group(np.flatnonzero(is_first & ~np.isin(equal, equal[touched])), groups, rng)
@@ -107,8 +140,8 @@ def _shadow(
     others = rng.permutation(pool[~np.isin(groups[pool], groups[training])])
     pairs = _pairs(rng.permutation(training), others, labels, len(wanted), captured)
     if len(pairs) < FEWEST_MEMBERS:
-        raise InputError(
+        raise _TooMany(
             f"{len(pool)} records are left for the shadows, too few to give them members and "
-            "non-members; add records, lower --train-size, or use finer groups"
+            "non-members"
         )
     return Partition.of_pairs(name, pairs, seed, training)

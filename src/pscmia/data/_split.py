@@ -35,9 +35,17 @@ class Partition:
     @classmethod
     def of_pairs(cls, model: str, pairs: Array, seed: int, training: Array | None = None) -> Self:
         """Shuffle `pairs` (n, 2), each of a member and a non-member."""
-        order = generator(seed, "acquisition order", model).permutation(pairs.size)
+        order = pair_order(model, pairs.size, seed)
         records, member = pairs.ravel()[order], order % 2 == 0
         return cls(model, records, member, records[member] if training is None else training)
+
+
+def pair_order(model: str, records: int, seed: int) -> Array:
+    """Return the place in the flattened pairs of each record to capture. Members have even ones.
+
+    Stored run folders are checked against this, so it may never change.
+    """
+    return generator(seed, "acquisition order", model).permutation(records)
 
 
 def shadow_name(index: int) -> str:

@@ -40,10 +40,11 @@ def input_only(sample: Sample, inputs: Array, difficulty: Array) -> Metrics:
 
     def covariance(member: Array) -> Array:
         sides = 4.0 * member - 2
-        return np.asarray((sides * predicted(sides)).sum(axis=0))
+        return np.asarray((sides * predicted(sides)).sum(axis=0, keepdims=True))
 
     metrics = sample._replace(cross_validated=True).measure(predicted(4.0 * sample.member - 2), 0)
-    return replace(metrics, p_value=sample.permutation_p_value(covariance, _PERMUTATIONS))
+    (p_value,) = sample.permutation_p_values(covariance, _PERMUTATIONS)
+    return replace(metrics, p_value=float(p_value))
 
 
 def _features(inputs: Array, labels: Array, difficulty: Array, seed: int) -> Array:

@@ -9,19 +9,20 @@ import scipy
 
 from pscmia._arrays import Array
 from pscmia._seeds import generator
-from pscmia.evaluation._bootstrap import Column, figures
-from pscmia.evaluation._share import Interval, few_groups_widening
+from pscmia.evaluation._intervals import (
+    Interval,
+    Side,
+    allowed_alarms,
+    auc,
+    share,
+    tpr,
+    true_positives,
+)
 
-_POOLED = {
-    "auc": Column.AUC,
-    "tpr_at_1pct_fpr": Column.TPR_AT_1PCT,
-    "tpr_at_0_1pct_fpr": Column.TPR_AT_01PCT,
-    "fpr": Column.FPR,
-    "recall": Column.RECALL,
-    "accuracy": Column.ACCURACY,
-}
-_PERMUTATIONS, _AT_A_TIME = 10_000, 100
-_ALARMS = {"tpr_at_1pct_fpr": Column.ALARMS_AT_1PCT, "tpr_at_0_1pct_fpr": Column.ALARMS_AT_01PCT}
+# The verdict tests the TPR at this FPR.
+TESTED_FPR = 0.01
+_RATES = {"tpr_at_1pct_fpr": TESTED_FPR, "tpr_at_0_1pct_fpr": 0.001}
+_PERMUTATIONS, _RESAMPLES, _AT_A_TIME = 10_000, 1000, 100
 
 
 @final
@@ -40,13 +41,16 @@ class Counts:
 class Metrics:
     """How well one attack's scores tell members from non-members. Intervals hold 95%.
 
-    `p_value` is the one-sided Mann-Whitney test of an AUC above 0.5, or with groups a permutation
-    test. `fpr`, `recall` and `accuracy` are at the attack's own threshold.
+    The three p-values are one-sided: `p_value` tests an AUC above 0.5, `reversed_p_value` one
+    below, and `tpr_p_value` a TPR above 1% at 1% FPR. `fpr`, `recall` and `accuracy` are at the
+    attack's own threshold.
     """
 
     auc: float
     auc_ci: Interval
     p_value: float
+    reversed_p_value: float
+    tpr_p_value: float
     tpr_at_1pct_fpr: float
     tpr_at_1pct_fpr_ci: Interval
     tpr_at_1pct_fpr_counts: Counts
@@ -69,9 +73,9 @@ class Sample(NamedTuple):
     """The evaluated records: the boolean `member`, and `labels` into `classes`.
 
     In a cross-validation, any two records each help to score the other. That can double a figure's
-    variance, and the intervals and the test then allow for it.
+    variance, and the intervals and the tests then allow for it.
 
-    Records of one of the `groups` are alike, so whole groups are resampled and permuted.
+    Records of one of the `groups` are alike, so intervals and tests count whole groups.
     """
 
     member: Array
@@ -88,6 +92,11 @@ class Sample(NamedTuple):
             return np.arange(len(self.member))
         return np.asarray(np.unique(2 * self.groups + self.member, return_inverse=True)[1])
 
+    @property
+    def inflation(self) -> int:
+        """The factor on every variance."""
+        return 2 if self.cross_validated else 1
+
     def relabelled(self, rng: np.random.Generator) -> Array:
         """Return some memberships (n, k) that are as likely as the true one, if nothing leaks."""
         if self.groups is not None:
@@ -98,67 +107,132 @@ class Sample(NamedTuple):
             shuffled[self.labels == label] = rng.permuted(shuffled[self.labels == label], axis=0)
         return shuffled
 
-    def permutation_p_value(self, statistic: Callable[[Array], Array], count: int) -> float:
-        """Return how rarely `statistic`, of memberships (n, k), is as large by chance."""
-        rng, found = generator(self.seed, "permutations"), statistic(self.member[:, None])[0]
-        draws = (statistic(self.relabelled(rng)) for _ in range(count // _AT_A_TIME))
-        return (1 + sum(int((each >= found - 1e-9).sum()) for each in draws)) / (1 + count)
+    def permutation_p_values(self, statistics: Callable[[Array], Array], count: int) -> Array:
+        """Return how rarely each of `statistics` (s, k) of memberships (n, k) is as large."""
+        rng, found = generator(self.seed, "permutations"), statistics(self.member[:, None])
+        draws = (statistics(self.relabelled(rng)) for _ in range(count // _AT_A_TIME))
+        as_large = sum((each >= found - 1e-9).sum(axis=1) for each in draws)
+        return np.asarray((1 + as_large) / (1 + count))
 
     def measure(self, scores: Array, threshold: float) -> Metrics:
         """Return the metrics of `scores` (n,), pooled over the classes."""
-        present, labels = np.unique(self.labels, return_inverse=True)
-        member = self.member
-        table = figures(scores, threshold, member, labels, self.units, self.seed)
-        value, interval = table[0].tolist(), self._intervals(table)
-        inside, outside = int(member.sum()), int((~member).sum())
-        fields: dict[str, Any] = {}
-        for name, column in _POOLED.items():
-            fields |= {name: value[column], f"{name}_ci": interval[column]}
-        for name, alarms in _ALARMS.items():
-            found = round(fields[name] * inside)
-            fields[f"{name}_counts"] = Counts(found, inside, int(value[alarms]), outside)
-        for index, name in enumerate(("per_class_auc", "per_class_accuracy")):
-            first = len(Column) + index * len(present)
-            columns = {self.classes[label]: first + at for at, label in enumerate(present)}
-            fields[name] = {label: value[column] for label, column in columns.items()}
-            fields[f"{name}_ci"] = {label: interval[column] for label, column in columns.items()}
-        # With all scores tied the test has no variance, and there is no evidence.
-        normal = scipy.stats.norm
-        p_value = (
-            normal.sf(normal.isf(self._p_value(scores)) / self._widening) if np.ptp(scores) else 1
-        )
-        return Metrics(p_value=float(p_value), **fields)
+        member, units, called = self.member, self.units, scores > threshold
+        records, right = Side(scores, units), called == member
 
-    def _p_value(self, scores: Array) -> float:
+        def share_of(hits: Array, rows: Array) -> tuple[float, Interval]:
+            groups = None if self.groups is None else units[rows]
+            return share(hits[rows], np.ones(rows.sum()), groups, self.inflation)
+
+        def auc_of(rows: Array) -> tuple[float, Interval]:
+            return auc(records.take(rows & member), records.take(rows & ~member), self.inflation)
+
+        everyone = np.ones(len(member), bool)
+        estimates: dict[str, tuple[Any, Any]] = {
+            "auc": auc_of(everyone),
+            "fpr": share_of(called, ~member),
+            "recall": share_of(called, member),
+            "accuracy": share_of(right, everyone),
+        }
+        fields: dict[str, Any] = {}
+        for name, fpr in _RATES.items():
+            estimates[name] = self._tpr(scores, fpr)
+            found, alarms = true_positives(scores[member], scores[~member], fpr)
+            fields[f"{name}_counts"] = Counts(
+                found, int(member.sum()), alarms, int((~member).sum())
+            )
+        classes = {self.classes[label]: self.labels == label for label in np.unique(self.labels)}
+        for name, by_class in (
+            ("per_class_auc", [auc_of(rows) for rows in classes.values()]),
+            ("per_class_accuracy", [share_of(right, rows) for rows in classes.values()]),
+        ):
+            values, intervals = zip(*by_class, strict=True)
+            estimates[name] = (
+                dict(zip(classes, values, strict=True)),
+                dict(zip(classes, intervals, strict=True)),
+            )
+        for name, (value, interval) in estimates.items():
+            fields |= {name: value, f"{name}_ci": interval}
+        above, below, tail = self._p_values(scores)
+        return Metrics(p_value=above, reversed_p_value=below, tpr_p_value=tail, **fields)
+
+    def _tpr(self, scores: Array, fpr: float) -> tuple[float, Interval]:
+        records, rng = Side(scores, self.units), generator(self.seed, "thresholds")
+        return tpr(records.take(self.member), records.take(~self.member), fpr, rng, self.inflation)
+
+    def _p_values(self, scores: Array) -> list[float]:
+        """Test an AUC above 0.5, an AUC below it, and the TPR at `TESTED_FPR`."""
+        if not np.ptp(scores):
+            return [1, 1, 1]
+        stats, inside, outside = scipy.stats, scores[self.member], scores[~self.member]
         if self.groups is None:
-            inside, outside = scores[self.member], scores[~self.member]
-            return float(scipy.stats.mannwhitneyu(inside, outside, alternative="greater").pvalue)
-        ranks = scipy.stats.rankdata(scores) / len(scores)
-        centred = ranks - ranks.mean()
-        return self.permutation_p_value(lambda member: centred @ member, _PERMUTATIONS)
+            p_values = [
+                stats.mannwhitneyu(inside, outside, alternative=side).pvalue
+                for side in ("greater", "less")
+            ]
+            # So many members are found just if the highest scores hold few enough non-members.
+            found = true_positives(inside, outside, TESTED_FPR)[0]
+            highest = found + allowed_alarms(len(outside), TESTED_FPR)
+            p_values.append(stats.hypergeom.sf(found - 1, len(scores), len(inside), highest))
+        else:
+            ranks = stats.rankdata(scores) / len(scores)
+            # A leak that goes deeper than that is plain in the AUC.
+            centred, rate = ranks - ranks.mean(), _tpr_of_weights(scores, depth=0.15)
+
+            def statistics(member: Array) -> Array:
+                total = centred @ member
+                return np.stack([total, -total, rate(member, ~member)])
+
+            p_values = self.permutation_p_values(statistics, _PERMUTATIONS).tolist()
+        z = stats.norm.isf(p_values) / np.sqrt(self.inflation)
+        return [float(each) for each in stats.norm.sf(z)]
 
     def share_of_tpr(self, scores: Array, ceiling: Array) -> tuple[float, Interval] | None:
-        """Return the TPR at 1% FPR of `scores` over that of `ceiling`, if that is clearly not 0."""
-        one_class = np.zeros_like(self.labels)
-        ours, theirs = (
-            figures(each, 0, self.member, one_class, self.units, self.seed)[:, Column.TPR_AT_1PCT]
-            for each in (scores, ceiling)
+        """Return the TPR at 1% FPR of `scores` over that of `ceiling`, if that is clearly not 0.
+
+        The interval joins those of the two TPRs by the method of variance estimates recovery
+        (MOVER), with their correlation from a bootstrap of the units.
+        """
+        (ours, our_ends), (theirs, their_ends) = (
+            self._tpr(e, TESTED_FPR) for e in (scores, ceiling)
         )
-        if np.quantile(theirs, 0.025) <= 0.01 or not theirs[0]:
+        if their_ends[0] <= TESTED_FPR:
             return None
-        shares = ours / np.maximum(theirs, 1e-9)
-        return float(shares[0]), self._intervals(shares[:, None], most=np.inf)[0]
+        if not ours:
+            return 0, (0, our_ends[1] / their_ends[0])
+        correlation = self._tpr_correlation(scores, ceiling)
+        # In logarithms: how far our TPR, and theirs, may move the share down and up.
+        a = np.abs(np.log(np.maximum(our_ends, 1e-9) / ours))
+        b = np.abs(np.log(np.array(their_ends[::-1]) / theirs))
+        low, high = (
+            ours / theirs * np.exp([-1, 1] * np.sqrt(a * a + b * b - 2 * correlation * a * b))
+        )
+        return ours / theirs, (float(low), float(high))
 
-    @property
-    def _widening(self) -> float:
-        return float(np.sqrt(2 if self.cross_validated else 1))
+    def _tpr_correlation(self, first: Array, second: Array) -> float:
+        rng, units, member = generator(self.seed, "bootstrap"), self.units, self.member[:, None]
+        tprs, rates = [], [_tpr_of_weights(each) for each in (first, second)]
+        for _ in range(_RESAMPLES // _AT_A_TIME):
+            weights = rng.standard_exponential((units.max() + 1, _AT_A_TIME), np.float32)[units]
+            tprs.append([rate(weights * member, weights * ~member) for rate in rates])
+        covariance = np.cov(np.hstack(tprs))
+        spreads = np.sqrt(covariance.diagonal().prod())
+        # Were the two taken as one, the interval would vanish.
+        return float(np.clip(covariance[0, 1] / (spreads + 1e-30), 0, 0.9))
 
-    def _intervals(self, table: Array, most: float = 1) -> list[Interval]:
-        offsets = np.nanquantile(table[1:], (0.025, 0.975), axis=0) - table[0]
-        if self.groups is not None:
-            sides = (self.units[self.member], self.units[~self.member])
-            if np.isinf(widening := few_groups_widening(*sides)):
-                return [(0, min(most, 1e9))] * table.shape[1]
-            offsets *= widening
-        low, high = np.clip(table[0] + self._widening * offsets, 0, most).tolist()
-        return list(zip(low, high, strict=True))
+
+def _tpr_of_weights(scores: Array, depth: float = 1) -> Callable[[Array, Array], Array]:
+    """Return the TPR at `TESTED_FPR`, given each record's weights (n, k) as member and as not.
+
+    Only the highest `depth` of the scores can be found.
+    """
+    order = np.argsort(-scores, kind="stable")
+    ends = np.append(np.flatnonzero(np.diff(scores[order])), len(order) - 1)
+    ends = ends[: max(np.searchsorted(ends, depth * len(order)), 1)]
+    order = order[: ends[-1] + 1]
+
+    def rate(members: Array, others: Array) -> Array:
+        hits, alarms = (np.cumsum(w[order], 0, np.float32)[ends] for w in (members, others))
+        allowed = alarms <= others.sum(axis=0) * (TESTED_FPR + 1e-7)
+        return np.asarray((hits * allowed).max(axis=0) / members.sum(axis=0))
+
+    return rate

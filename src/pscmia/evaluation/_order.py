@@ -1,4 +1,4 @@
-"""Does the order of acquisition predict membership? A bench's drift would then pose as leakage."""
+"""Does the order of acquisition predict membership? The bench could then pose as leakage."""
 
 import numpy as np
 import scipy
@@ -9,17 +9,27 @@ from pscmia._arrays import Array
 def order_p_value(member: Array, labels: Array) -> float:
     """Test the booleans `member`, in acquisition order, against a random order.
 
-    Members may come early or late, or in runs; over all records, or within each class. Taking the
-    two groups in turn gives many short runs, which is harmless.
+    A bench drifts, so members may not come early or late, or in runs: over all records, or within
+    each class. It also has rhythms, such as two ADCs that take turns, so they may have no period.
     """
-    p_values = []
+    p_values = [_periodicity(member)]
     for groups in ([member], [member[labels == label] for label in np.unique(labels)]):
         mixed = [group for group in groups if 0 < group.sum() < len(group) and len(group) > 2]
         if mixed:
             trend, shortfall, variance = np.array([_statistics(group) for group in mixed]).T
             p_values.append(scipy.stats.chi2.sf((trend**2).sum(), len(mixed)))
             p_values.append(scipy.stats.norm.sf(shortfall.sum() / np.sqrt(variance.sum())))
-    return float(min(min(p_values, default=1) * 4, 1))
+    return float(min(min(p_values) * 5, 1))
+
+
+def _periodicity(member: Array) -> float:
+    """Test the periodogram's highest peak. Each of its values is exponential, by chance."""
+    if member.all() or not member.any():
+        return 1
+    power = np.abs(np.fft.rfft(member - member.mean())[1:]) ** 2 / (len(member) * member.var())
+    # A period of 2 has no phase, so its value has one degree of freedom and twice the variance.
+    power[-1] /= 2 - len(member) % 2
+    return float(len(power) * np.exp(-power.max()))
 
 
 def _statistics(member: Array) -> tuple[float, float, float]:

@@ -3,8 +3,6 @@
 import io
 import math
 import operator
-import struct
-import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -59,9 +57,9 @@ def load_model(path: Path) -> Graph:
         return IMPORTERS[path.suffix.lower()](path.read_bytes())
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    # A flatbuffer is not checked as a whole, so a damaged one fails wherever it is first read.
-    except (
-        *(struct.error, zipfile.BadZipFile, EOFError, ArithmeticError),
-        *(LookupError, ValueError, TypeError, AttributeError),
-    ) as error:
+    except OSError:
+        raise
+    # Neither a flatbuffer nor an array's header is checked as a whole, so a damaged one fails
+    # wherever it is first read, with an error of any kind.
+    except Exception as error:
         raise InputError(f"{path} is damaged ({error!r:.200}); export it again") from error

@@ -103,9 +103,13 @@ def _run(
     rates = _Rates(recipe.learning_rate, steps.size, recipe.weight_decay or None)
     if recipe.dp_epsilon:
         noise = noise_multiplier(1 / count, steps.size, recipe.dp_epsilon, recipe.dp_delta)
-        key = jax.random.key(rng.integers(2**32), impl="rbg")
+        # Whoever knows the noise or the batches can take them out again. So they come from the
+        # system's entropy, which is stored nowhere, and not from the seed that a report prints.
+        secret = np.random.default_rng()
+        bits = jnp.asarray(secret.integers(2**32, size=4, dtype=np.uint32))
+        key = jax.random.wrap_key_data(bits, impl="rbg")
         rates = rates._replace(clip=recipe.dp_clip, noise=noise, key=key)
-        epochs = (_poisson_epoch(len(inputs), each, rng) for each in steps)
+        epochs = (_poisson_epoch(len(inputs), each, secret) for each in steps)
     else:
         batches = epoch_batches(len(inputs), recipe, rng)
         epochs = (_Epoch(*each) for each in zip(batches, steps, strict=True))

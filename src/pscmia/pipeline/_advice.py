@@ -1,49 +1,83 @@
-"""What weakens a verdict, and what the owner can do next."""
+"""What in the models and the settings weakens a verdict, and what the owner can do next."""
 
 from collections.abc import Iterator
 
+from pscmia._arrays import Array
+from pscmia.data import TARGET
 from pscmia.emulator import SAMPLES_A_CYCLE
 from pscmia.evaluation import Verdict
-from pscmia.pipeline._manifest import Prepared
+from pscmia.pipeline._case import Case
+from pscmia.pipeline._data_fit import is_overconfident
+from pscmia.pipeline._folder import RunFolder
 from pscmia.pipeline._recording import Recording
 from pscmia.pipeline._settings import Settings
+from pscmia.pipeline._table import UNKNOWN
+
+_MOST_RELABELLED = 0.02
 
 
-def weaknesses(
-    settings: Settings, prepared: Prepared | None, recording: Recording
+def model_weaknesses(
+    folder: RunFolder, settings: Settings, case: Case, prepared_member: Array
 ) -> Iterator[str]:
-    """Yield each reason to think that the attacks understate the leak, as the end of a sentence."""
-    if prepared is None:
-        return
+    """Yield each reason to think that the attacks on a prepared run understate the leak."""
+    prepared, rows = folder.prepared, case.records.rows
+    known = case.is_target & (case.records.membership != UNKNOWN)
+    relabelled = known & (prepared_member != (case.records.membership == 1))
+    # A list that is made up of non-members alone is a deliberate test of the audit.
+    if prepared_member[known].any() and relabelled.sum() > _MOST_RELABELLED * known.sum():
+        yield (
+            f"The member column differs from the run's own split in {relabelled.sum():,} of the "
+            "target's rows. Restore it; or, if the split was wrong, prepare another run."
+        )
+    has_own_scale = settings.model and folder.graph(TARGET).input_scale
+    members = case.is_target & prepared_member
+    if (
+        has_own_scale
+        and not settings.training.dp_epsilon
+        and is_overconfident(rows.logits[members], rows.label[members])
+    ):
+        yield (
+            "The model is far surer of its listed members than it is right about them, as a model "
+            "is of records that it never saw. The list may belong to another order of the data, "
+            "or the data may not be prepared as in training. If the model was trained with "
+            "DP-SGD, which has this effect too, set training.dp_epsilon."
+        )
     if prepared.shadows and not prepared.shadows.matched:
         yield (
-            f"the shadows' accuracy is {100 * prepared.shadows.gap:.1f} points from the target's, "
+            f"The shadows' accuracy is {100 * prepared.shadows.gap:.1f} points from the target's, "
             "and badly matched shadows understate a leak. Add data, set the recipe, or hand in "
             "shadows from your own pipeline."
         )
-    if settings.harden and "adaptive" not in settings.attack:
-        yield "hardened firmware must be judged by an attack that adapts. Add --attack adaptive."
-    elif settings.harden and recording.source == "measured":
-        if recording.samples < prepared.target.cycles:
+    if settings.harden:
+        yield from _hardening_weaknesses(settings, case.recording, prepared.target.cycles)
+
+
+def _hardening_weaknesses(settings: Settings, recording: Recording, cycles: float) -> Iterator[str]:
+    yield (
+        "Hardened firmware gets no all-clear. An attacker who learns on the device itself has "
+        "broken --harden full, and pscmia has no such attack yet."
+    )
+    if "adaptive" not in settings.attack:
+        yield "Hardened firmware must be judged by an attack that adapts. Add --attack adaptive."
+    elif recording.source == "measured":
+        if recording.samples < cycles:
             yield (
-                "the traces hold only a part of the inference, and a defence may merely have moved "
-                f"the leak. Capture all of it: {SAMPLES_A_CYCLE * prepared.target.cycles:,.0f} "
-                "samples at 4 a clock, and at least 1."
+                "The traces hold only a part of the inference, and a defence may merely have moved "
+                f"the leak. Capture all of it: {SAMPLES_A_CYCLE * cycles:,.0f} samples at 4 a "
+                "clock, and at least 1."
             )
         if recording.repeats > 1 and settings.hardening.is_random:
-            yield "captures that each differ were averaged. Capture with --repeats 1."
+            yield "Captures that each differ were averaged. Capture with --repeats 1."
 
 
-def next_step(verdict: Verdict, settings: Settings, has_models: bool, is_emulated: bool) -> str:
+def next_step(verdict: Verdict, settings: Settings, is_emulated: bool) -> str:
     """Return one sentence or two of advice."""
-    if verdict is Verdict.INCONCLUSIVE:
-        return "Mend the cause that the verdict names, and audit again."
+    training = "training with early stopping, weight decay or DP-SGD"
+    if verdict is Verdict.LEAKS:
+        return f"Audit again after {training}. `pscmia study defences` compares them."
     if verdict is Verdict.NOT_DETECTED:
-        export = "`pscmia export` gives this firmware as C. " if settings.harden else ""
         confirm = "Confirm the result on a physical board. " if is_emulated else ""
-        return f"{export}{confirm}Keep the audit in your CI, with --max-auc."
-    harden = "with --harden full, or " if has_models and not settings.hardening.mask else ""
-    return (
-        f"Audit again {harden}after training with early stopping, weight decay or DP-SGD. "
-        "`pscmia study defences` compares them."
-    )
+        return f"{confirm}Keep the audit in your CI, with --max-auc."
+    if settings.harden:
+        return f"Do not rely on the hardening alone. Audit without --harden, after {training}."
+    return "Fix the cause that the verdict names, and audit again."

@@ -10,16 +10,28 @@ from pscmia._arrays import Array
 from pscmia.attacks import ATTACKS, Evidence
 from pscmia.boards import BOARDS
 from pscmia.emulator import SAMPLES_A_CYCLE
-from pscmia.evaluation import Verdict, epsilon_bound, gate, judge
-from pscmia.pipeline._advice import next_step, weaknesses
+from pscmia.evaluation import (
+    Finding,
+    Metrics,
+    PositiveControl,
+    Verdict,
+    epsilon_bound,
+    gate,
+    highest_auc,
+    judge,
+)
+from pscmia.pipeline._advice import model_weaknesses, next_step
+from pscmia.pipeline._all_clear import all_clear_controls
 from pscmia.pipeline._cache import code_key, content_key
 from pscmia.pipeline._case import Case
 from pscmia.pipeline._folder import REPORT_HTML, REPORT_JSON, RESULTS, SCORES, RunFolder
 from pscmia.pipeline._observations import Observations
+from pscmia.pipeline._records import prepared_membership
 from pscmia.pipeline._references import References
 from pscmia.pipeline._result import AuditResult
 from pscmia.pipeline._settings import Settings
 from pscmia.pipeline._table import UNKNOWN
+from pscmia.pipeline._trace_checks import device_control, trace_weaknesses
 from pscmia.pipeline._trial import Trial
 from pscmia.readers import Problem
 from pscmia.report import (
@@ -35,7 +47,7 @@ from pscmia.report import (
 )
 
 # The settings that mean something where pscmia trained nothing.
-_WITHOUT_MODELS = {"seed", "attack", "classifier", "max_auc"}
+_WITHOUT_MODELS = {"seed", "attack", "classifier", "max_auc", "name_records"}
 _MOST_EXPOSED = 20
 _KERNELS = (
     "The firmware runs the model on pscmia's own kernels. Another run-time, such as TFLite Micro "
@@ -63,7 +75,7 @@ def analyze_case(folder: RunFolder, settings: Settings, case: Case) -> AuditResu
 
 def _results(folder: RunFolder, settings: Settings, case: Case) -> dict[str, Array]:
     """Return the bytes of each of the `RESULTS`, the scored `records`, and each attack's scores."""
-    (rows, classes, membership, _), recording = case.records, case.recording
+    (rows, classes, membership, *_), recording = case.records, case.recording
     prepared, scored = folder.manifest.prepared, case.scored
     trial = Trial(folder, settings, case, References(folder, settings))
     observed, member = trial.observed, trial.sample.member
@@ -72,29 +84,27 @@ def _results(folder: RunFolder, settings: Settings, case: Case) -> dict[str, Arr
     metrics = {name: trial.measure(each) for name, each in scores.items() if len(member)}
     power = {name: each for name, each in metrics.items() if ATTACKS[name].sees is Evidence.POWER}
     match, groups = prepared and prepared.shadows, trial.sample.groups
-    doubts = list(weaknesses(settings, prepared, recording))
-    finding = judge(
-        power,
-        trial.controls,
-        membership_known=len(member) > 0,
-        doubt=case.order_doubt(),
-        weakness=next(iter(doubts), None),
-    )
+    weaknesses, is_our_split = list(trace_weaknesses(case)), False
+    if prepared:
+        split = prepared_membership(folder, rows)
+        weaknesses += model_weaknesses(folder, settings, case, split)
+        is_our_split = not settings.model and np.array_equal(split[trial.evaluated], member)
+    finding, positive_controls = _verdict(trial, power, weaknesses, settings.max_auc)
     leaks = finding.verdict is Verdict.LEAKS
     exposed = _exposed(trial, values[finding.attack]) if leaks and finding.attack else {}
+    # A name, or a number that does more than count the rows, may be a person's.
+    may_name = bool(prepared) or settings.name_records or _count_the_rows(rows.record)
     start = int(np.median(recording.starts[case.sides.profiling]))
     report = Report(
         version=version("pscmia"),
         verdict=finding.verdict,
         reason=finding.reason,
         deciding_attack=finding.attack,
-        next_step=next_step(
-            finding.verdict, settings, bool(prepared), recording.source == "emulated"
-        ),
+        next_step=next_step(finding.verdict, settings, recording.source == "emulated"),
         gate=gate(settings.max_auc, power, finding) if settings.max_auc else None,
         notes=(
             *([_KERNELS] if prepared and (match or settings.layers) else []),
-            *(text[0].upper() + text[1:] for text in doubts if text not in finding.reason),
+            *(text for text in finding.weaknesses if text not in finding.reason),
             *case.notes(),
             *_balance_notes(
                 rows.label[trial.distinct], trial.sample.labels, classes, bool(prepared)
@@ -120,14 +130,20 @@ def _results(folder: RunFolder, settings: Settings, case: Case) -> dict[str, Arr
         groups=None if groups is None else len(np.unique(groups)),
         attacks=metrics,
         controls=trial.controls,
+        positive_controls=positive_controls,
         share_of_ceiling=_share_of_ceiling(trial, values) if finding.attack else None,
         # Guesses that a cross-validation made from the true membership prove nothing of the model,
-        # and the bound needs records that are members independently of each other.
+        # and the bound needs records that were made members by chance, each by itself.
         epsilon=epsilon_bound({name: values[name] for name in power}, member)
-        if finding.attack and not case.folds and groups is None
+        if finding.attack and is_our_split and not case.folds and groups is None
         else None,
         exposed=tuple(
-            Exposure(record=rows.record[row].item(), label=classes[rows.label[row]], **figures)
+            Exposure(
+                row=row,
+                record=rows.record[row].item() if may_name else None,
+                label=classes[rows.label[row]],
+                **figures,
+            )
             for row, figures in exposed.items()
         ),
         settings=settings.for_report(match.recipe if match else settings.training)
@@ -150,6 +166,29 @@ def _results(folder: RunFolder, settings: Settings, case: Case) -> dict[str, Arr
         "records": rows.record[scored],
         **{name: each.values for name, each in scores.items()},
     }
+
+
+def _verdict(
+    trial: Trial, power: Mapping[str, Metrics], weaknesses: list[str], max_auc: float | None
+) -> tuple[Finding, dict[str, PositiveControl]]:
+    """Return the finding, and the positive controls that it called for."""
+    controls, doubt = {"device": device_control(trial.case)}, trial.case.order_doubt()
+
+    def finding() -> Finding:
+        failures = [each.detail for each in controls.values() if not each.passed]
+        known = [*failures, *weaknesses]
+        return judge(power, trial.controls, trial.sample, doubt=doubt, weaknesses=known)
+
+    first = finding()
+    if first.verdict is Verdict.NOT_DETECTED:
+        controls |= all_clear_controls(trial, power, highest_auc(power)[1])
+    elif max_auc and gate(max_auc, power, first).passed:
+        controls |= all_clear_controls(trial, power, max_auc)
+    return finding(), controls
+
+
+def _count_the_rows(records: Array) -> bool:
+    return records.dtype.kind == "i" and bool(records.max() <= len(records))
 
 
 def _exposed(trial: Trial, scores: Array) -> dict[int, dict[str, Any]]:

@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import TypeAlias
 
 from pscmia._errors import InputError, unknown_name
-from pscmia.attacks import ATTACKS
+from pscmia.attacks import ATTACKS, ATTACKS_WITHOUT_MODELS
 from pscmia.data import TARGET
 from pscmia.pipeline._analyze import analyze_case
+from pscmia.pipeline._cache import content_key
 from pscmia.pipeline._capture import capture_emulated
 from pscmia.pipeline._case import Case
 from pscmia.pipeline._folder import RECORDS, RESULTS, RunFolder, open_folder
+from pscmia.pipeline._layout import check_samples
 from pscmia.pipeline._measure import capture_measured, chipwhisperer
 from pscmia.pipeline._plan import Plan
 from pscmia.pipeline._prepare import prepare_folder
@@ -90,29 +92,36 @@ def analyze(
     traces: _Path | None = None,
     records: _Path | None = None,
     select: str | None = None,
+    group: str | None = None,
     out: _Path | None = None,
     cluster: str | None = None,
     attack: str | Sequence[str] | None = None,
     classifier: str | None = None,
     seed: int | None = None,
     thumbnails: bool | None = None,
+    name_records: bool | None = None,
     max_auc: float | None = None,
 ) -> AuditResult:
-    """Run the attacks, and write the report. The last five keywords override `run`'s settings.
+    """Run the attacks, and write the report. The last six keywords override `run`'s settings.
 
     `traces` is a file or a folder from elsewhere, with a trace for each row of `records`, and
-    `select` its array or channel. Without `run` there are no models, and the report goes to `out`.
+    `select` its array or channel. Without `run` there are no models, and the report goes to `out`;
+    `group` may then name the column of `records` that has the patients or speakers.
     """
     overrides: dict[str, object]
     overrides = {"attack": attack, "classifier": classifier, "seed": seed, "thumbnails": thumbnails}
-    overrides["max_auc"] = max_auc
+    overrides |= {"name_records": name_records, "max_auc": max_auc}
     if run is None:
         if traces is None or records is None:
             raise InputError("give a run folder, or both --traces and --records")
-        settings = resolve_settings(Settings(attack=("pscmia",)), overrides | {"out": out})
-        return _analyze_without_models(Path(traces), Path(records), select, settings)
+        settings = resolve_settings(
+            Settings(attack=ATTACKS_WITHOUT_MODELS), overrides | {"out": out}
+        )
+        return _analyze_without_models(Path(traces), Path(records), select, group, settings)
     if out is not None:
         raise InputError("the report of a run folder goes into that folder; leave out --out")
+    if group is not None:
+        raise InputError("a run folder has the groups of its data; give --group to `prepare`")
     if traces is None and (records is not None or select is not None):
         raise InputError("--records and --select describe --traces; give that too")
     with open_folder(Path(run), cluster=cluster) as folder:
@@ -143,14 +152,15 @@ def _analyze_own(folder: RunFolder, settings: Settings) -> AuditResult:
 
 
 def _analyze_without_models(
-    traces: Path, records: Path, select: str | None, settings: Settings
+    traces: Path, records: Path, select: str | None, group: str | None, settings: Settings
 ) -> AuditResult:
     for name in settings.attack:
         if ATTACKS[name].needs_models:
             raise InputError(
-                f"the attack {name} needs the models; give a run folder, or use pscmia"
+                f"the attack {name} needs the models; give a run folder, or use one of: "
+                f"{', '.join(ATTACKS_WITHOUT_MODELS)}"
             )
-    listed = listed_records(records, None)
+    listed = listed_records(records, None, group)
     with (
         _traces_of(listed, traces, records, select) as opened,
         open_folder(settings.out, create=True) as folder,
@@ -171,7 +181,8 @@ def _traces_of(listed: Records, path: Path, records: Path, select: str | None) -
                 f"{path} has {file.traces} traces, and {records} has {rows} rows{turned}; "
                 "give one row for each trace"
             )
-        yield Traces.from_file(file)
+        check_samples(path, traces := Traces.from_file(file), listed)
+        yield traces
 
 
 def _analyze_file(
@@ -183,6 +194,12 @@ def _analyze_file(
     as_prepared: bool,
 ) -> AuditResult:
     folder.check_replaceable(RESULTS)
-    recording = Recording.of_file(folder.cache, traces, listed.rows.model)
+    run = folder if folder.manifest.prepared else None
+    recording = Recording.of_file(folder.cache, traces, listed.rows.model, run)
+    if run is None:
+        folder.keep_cache_for(content_key(recording.key, listed.rows.record))
+    # From here on, a measurement depends on this folder.
+    folder.manifest.has_imported_traces = True
+    folder.save_manifest()
     case = Case(listed, recording, settings.seed, as_prepared, path.absolute().name)
     return analyze_case(folder, settings, case)

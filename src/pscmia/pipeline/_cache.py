@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import zipfile
 from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
@@ -15,6 +14,7 @@ from pscmia._arrays import Array
 from pscmia._files import write_atomically
 
 _PACKAGE = Path(__file__).parents[1]
+_KEY_LENGTH = 24
 _SOURCE_SUFFIXES = (".py", ".c", ".h", ".S", ".ld", ".html")
 
 
@@ -28,7 +28,7 @@ def content_key(*parts: object) -> str:
         content = part if isinstance(part, bytes | memoryview) else repr(part).encode()
         digest.update(len(content).to_bytes(8, "little"))
         digest.update(content)
-    return digest.hexdigest()[:24]
+    return digest.hexdigest()[:_KEY_LENGTH]
 
 
 @cache
@@ -67,8 +67,12 @@ class Cache:
         path = self._folder / f"{kind}-{key}.npz"
         try:
             return npz_arrays(path.read_bytes())
-        except (FileNotFoundError, zipfile.BadZipFile, EOFError, ValueError):
+        except Exception:  # NumPy's parser raises errors of many kinds for a damaged header.
             pass
         arrays = compute()
-        write_atomically(path, npz_bytes(arrays))
+        write_atomically(path, npz_bytes(arrays), private=True)
         return arrays
+
+    def files(self) -> list[Path]:
+        """Return the results that are there."""
+        return list(self._folder.glob(f"*-{'[0-9a-f]' * _KEY_LENGTH}.npz"))

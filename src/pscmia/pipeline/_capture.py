@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from pscmia._arrays import Array
 from pscmia._errors import InputError
+from pscmia._files import OWNER_ALONE
 from pscmia._progress import track
 from pscmia._seeds import generator
 from pscmia.boards import BOARDS
@@ -55,6 +56,7 @@ def capture_emulated(folder: RunFolder, models: Collection[str] | None = None) -
         source="emulated", prepared_key=prepared.key, repeats=manifest.settings.repeats, stores=keys
     )
     folder.save_manifest()
+    (folder.path / "traces").mkdir(OWNER_ALONE, exist_ok=True)
     blocks = []
     for model in jobs if models is None else models:
         job = jobs[model]

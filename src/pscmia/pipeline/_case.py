@@ -1,7 +1,7 @@
 """Which rows an analysis learns from and scores, and what the reader must know of that."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import final
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from pscmia._arrays import Array
 from pscmia._errors import InputError
+from pscmia._seeds import generator
 from pscmia.attacks import FEWEST_EXAMPLES, own_classifiers
 from pscmia.data import TARGET
 from pscmia.evaluation import FOLDS, folds, order_p_value
@@ -20,6 +21,7 @@ from pscmia.pipeline._table import UNKNOWN
 from pscmia.readers import Problem
 
 _ORDER_LEVEL = 0.001
+_NAMED_ROWS = 10
 
 
 @final
@@ -27,7 +29,8 @@ _ORDER_LEVEL = 0.001
 class Case:
     """Records and their traces. `file` names traces from elsewhere.
 
-    `as_prepared` says that `prepare` wrote the records, and so drew their order at random.
+    `as_prepared` says that `prepare` wrote the records, and so drew their order at random. With
+    `within_target`, any shadows are passed over, and the target's rows are cross-validated.
     """
 
     records: Records
@@ -35,6 +38,7 @@ class Case:
     seed: int
     as_prepared: bool
     file: str | None = None
+    within_target: bool = False
 
     @property
     def key(self) -> str:
@@ -48,7 +52,7 @@ class Case:
     @cached_property
     def scored(self) -> Array:
         """Whether each row is one of the target's that can be scored."""
-        scored = self._usable & self._is_target
+        scored = self.usable & self.is_target
         if not scored.any():
             raise InputError(
                 "no trace of the target is left: each is flat, clipped, NaN or unlike the others; "
@@ -59,14 +63,14 @@ class Case:
     @cached_property
     def sides(self) -> Sides:
         """All that can be learned from: the shadows' rows, or else the target's own."""
-        return self._sides(self._usable & self._teaching, self.scored)
+        return self._sides(self.usable & self._teaching, self.scored)
 
     @cached_property
     def folds(self) -> list[Sides]:
         """The rounds of a cross-validation, where there are no shadows."""
-        if not self._is_target.all():
+        if not self._cross_validates:
             return []
-        rows, _, membership, _ = self.records
+        rows, membership = self.records.rows, self.records.membership
         fold = np.full(len(membership), -1)
         known = (values[self.scored] for values in (rows.group, rows.label, membership))
         fold[self.scored] = folds(*known, seed=self.seed)
@@ -77,17 +81,47 @@ class Case:
         """Return why measured traces cannot be trusted, if their order gives membership away."""
         if self.as_prepared or self.recording.source == "emulated":
             return None
-        rows, _, membership, acquired = self.records
-        order = np.argsort(acquired, kind="stable")
-        for whose, side in (("target's", self._is_target), ("shadows'", ~self._is_target)):
-            chosen = order[(side & self._usable & (membership != UNKNOWN))[order]]
+        rows, membership = self.records.rows, self.records.membership
+        order = np.argsort(self.records.acquired, kind="stable")
+        for whose, side in (("target's", self.is_target), ("shadows'", ~self.is_target)):
+            chosen = self._independent(order[(side & (membership != UNKNOWN))[order]])
+            if len(chosen) < 2:
+                continue
             if order_p_value(membership[chosen] == 1, rows.label[chosen]) < _ORDER_LEVEL:
                 return (
                     f"The order in which the {whose} traces were acquired predicts membership, so "
-                    "a drift of the bench would pose as leakage. Capture in random order; or, if "
-                    "the files were sorted afterwards, give the true order in a column `acquired`."
+                    "a drift or a periodic disturbance of the bench would pose as leakage. Capture "
+                    "in random order; or, if the files were sorted afterwards, give the true order "
+                    "in a column `acquired`."
                 )
         return None
+
+    def _independent(self, ordered: Array) -> Array:
+        """Return the first capture of each record, or of each group if those come in a row."""
+        first = ordered[np.sort(np.unique(self.record_numbers[ordered], return_index=True)[1])]
+        groups = np.unique(self.records.rows.group[first], return_inverse=True)[1]
+        units = 2 * groups + self.records.membership[first]
+        begins = np.diff(units, prepend=-1) != 0
+        return first[begins] if begins.sum() <= 2 * len(np.unique(units)) else first
+
+    @cached_property
+    def record_numbers(self) -> Array:
+        """A number a row, from 0, which only the repeats of one record on one model share."""
+        rows = self.records.rows
+        model, record = (np.unique(e, return_inverse=True)[1] for e in (rows.model, rows.record))
+        return np.asarray(np.unique(model * len(record) + record, return_inverse=True)[1])
+
+    def with_made_up_membership(self, purpose: str) -> "Case":
+        """Return the case after records have traded memberships within their model and class."""
+        rows, membership = self.records.rows, self.records.membership.copy()
+        used = np.flatnonzero(self.scored | self.sides.profiling)
+        _, first, record_of = np.unique(self.record_numbers[used], True, True)
+        strata = rows.label[used[first]], rows.model[used[first]]
+        chance = generator(self.seed, purpose).random(len(first))
+        traded = np.empty(len(first), np.int8)
+        traded[np.lexsort(strata)] = membership[used[first]][np.lexsort((chance, *strata))]
+        membership[used] = traded[record_of]
+        return replace(self, records=self.records._replace(membership=membership))
 
     def notes(self) -> Iterator[str]:
         """Yield what a reader of the figures should know."""
@@ -104,9 +138,19 @@ class Case:
                 "The records are not as `prepare` wrote them. Each row was paired with the trace "
                 "at the same place in the file: if you sorted one, sort the other alike."
             )
-        if problems := Problem.count(self.recording.problems):
-            counts = ", ".join(f"{count:,} {name}" for name, count in problems.items())
-            yield f"Traces left out, with their rows: {counts.replace('nan', 'with NaN')}."
+        if column := self.records.group_column:
+            yield f"The column {column!r} of the records was taken to name the groups."
+        if problems := Problem.rows(self.recording.problems):
+            counts = ", ".join(f"{len(rows):,} {name}" for name, rows in problems.items())
+            named = "; ".join(
+                f"{name} {', '.join(map(str, rows[:_NAMED_ROWS]))}"
+                + (", ..." if len(rows) > _NAMED_ROWS else "")
+                for name, rows in problems.items()
+            )
+            yield (
+                f"Traces left out, with their rows: {counts.replace('nan', 'with NaN')}. Counting "
+                f"from 0, they are: {named}."
+            )
         labels, (profiling, scored, member) = self.records.rows.label, self.sides
         if len(pooled := np.setdiff1d(labels[scored], own_classifiers(labels[profiling], member))):
             yield (
@@ -118,7 +162,7 @@ class Case:
     def _sides(self, profiling: Array, scored: Array) -> Sides:
         member = self.records.membership[profiling] == 1
         if member.all() or not member.any():
-            whose = "the target's rows" if self._is_target.all() else "the shadows"
+            whose = "the target's rows" if self._cross_validates else "the shadows"
             raise InputError(
                 f"{whose} lack members or non-members, so there is nothing to learn from; check "
                 "the member column"
@@ -126,14 +170,20 @@ class Case:
         return Sides(profiling, scored, member)
 
     @cached_property
-    def _is_target(self) -> Array:
+    def is_target(self) -> Array:
+        """Whether each row is the target's."""
         return np.asarray(self.records.rows.model == TARGET)
 
     @cached_property
     def _teaching(self) -> Array:
         known = self.records.membership != UNKNOWN
-        return np.asarray(known if self._is_target.all() else ~self._is_target)
+        return np.asarray(known & self.is_target if self._cross_validates else ~self.is_target)
+
+    @property
+    def _cross_validates(self) -> bool:
+        return self.within_target or bool(self.is_target.all())
 
     @cached_property
-    def _usable(self) -> Array:
+    def usable(self) -> Array:
+        """Whether each row's trace is free of problems."""
         return np.asarray(self.recording.problems == Problem.NONE)

@@ -9,7 +9,7 @@ from typing import final
 import filelock
 
 from pscmia._errors import InputError
-from pscmia._files import UNFINISHED, write_atomically
+from pscmia._files import OWNER_ALONE, UNFINISHED, make_private, write_atomically
 from pscmia.models import Graph
 from pscmia.pipeline._cache import Cache, content_key, npz_arrays
 from pscmia.pipeline._cluster import using_cluster
@@ -22,7 +22,10 @@ POOL = "pool.npz"
 SCORES = "scores.csv"
 REPORT_JSON = "report.json"
 REPORT_HTML = "report.html"
+SINGLES = ".singles.zarr"
 RESULTS = (SCORES, REPORT_JSON, REPORT_HTML)
+_LOCK = ".pscmia.lock"
+_FOLDERS = ("cache", "firmware", "models", "splits", "traces")
 _PLACES = (".", "cache", "firmware", "models", "splits", "traces/*.zarr/*/c/*")
 
 
@@ -59,8 +62,8 @@ def open_folder(
         raise InputError(f"{path} is not a run folder; make one with `pscmia prepare --out`")
     if path.exists() and not path.is_dir():
         raise InputError(f"{path} is a file, expected a folder; choose another --out")
-    path.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(path / ".pscmia.lock", blocking=False)
+    path.mkdir(OWNER_ALONE, parents=True, exist_ok=True)
+    lock = filelock.FileLock(path / _LOCK, blocking=False)
     try:
         lock.acquire()
     except filelock.Timeout:
@@ -70,8 +73,14 @@ def open_folder(
         # Only a killed process leaves these, and they can hold records.
         for file in [file for place in _PLACES for file in path.glob(f"{place}/{UNFINISHED}")]:
             file.unlink(missing_ok=True)
-        with using_cluster(cluster, path):
-            yield folder
+        folder.make_private()
+        try:
+            with using_cluster(cluster, path):
+                yield folder
+        finally:
+            # Zarr writes with the user's usual rights, though within a private folder.
+            make_private(each for store in folder.stores() for each in store.rglob("*"))
+            folder.make_private()
     finally:
         lock.release()
 
@@ -82,7 +91,7 @@ class RunFolder:
 
     def __init__(self, path: Path, cache: Cache | None = None) -> None:
         self.path = path
-        self.cache = cache or Cache(path / "cache")
+        self.cache, self._shares_cache = cache or Cache(path / "cache"), cache is not None
         self.manifest = self._read_manifest()
 
     @property
@@ -103,14 +112,46 @@ class RunFolder:
         """Return where a model's traces lie."""
         return self.path / "traces" / f"{model}-{key}.zarr"
 
+    def stores(self) -> list[Path]:
+        """Return the trace stores that are there, those of single captures included."""
+        keys = self.manifest.capture.stores if self.manifest.capture else {}
+        paths = [self.store_path(model, key) for model, key in keys.items()]
+        both = [*paths, *(path.with_suffix(SINGLES) for path in paths)]
+        return [path for path in both if path.is_dir()]
+
+    def make_private(self) -> None:
+        """Close pscmia's files to other users, and each folder that holds nothing else."""
+        names = [MANIFEST, _LOCK, *self.manifest.written]
+        own = {*(self.path / name for name in names), *self.stores()}
+        own |= {self.path / "cache" / file.name for file in Cache(self.path / "cache").files()}
+        for folder in (*(self.path / name for name in _FOLDERS), self.path):
+            if folder.is_dir() and own.issuperset(folder.iterdir()):
+                own.add(folder)
+        make_private(own)
+
+    def keep_cache_for(self, data_key: str) -> None:
+        """Delete the results of any other data, whose owner may want them gone."""
+        if not self._shares_cache and self.manifest.cached_data != data_key:
+            for file in self.cache.files():
+                file.unlink()
+            self.manifest.cached_data = data_key
+            self.save_manifest()
+
     def save_manifest(self) -> None:
         """Write `manifest` to the disk."""
-        write_atomically(self.path / MANIFEST, self.manifest.model_dump_json(indent=2).encode())
+        content = self.manifest.model_dump_json(indent=2).encode()
+        write_atomically(self.path / MANIFEST, content, private=True)
 
     def is_own(self, name: str) -> bool:
         """Return whether the file is there, as pscmia wrote it."""
-        path, digests = self.path / name, self.manifest.written.get(name)
-        return digests is not None and path.is_file() and content_key(path.read_bytes()) in digests
+        path = self.path / name
+        return (
+            name in self.manifest.written and path.is_file() and self.wrote(name, path.read_bytes())
+        )
+
+    def wrote(self, name: str, content: bytes) -> bool:
+        """Return whether `content` is what pscmia wrote into that file."""
+        return content_key(content) in self.manifest.written.get(name, ())
 
     def check_replaceable(self, names: Iterable[str]) -> None:
         """Refuse if writing these files would destroy someone else's."""
@@ -127,7 +168,7 @@ class RunFolder:
         if not self.is_own(name):
             raise InputError(
                 f"{self.path / name} is missing or changed; restore it, or remove it and run "
-                "`pscmia prepare` again"
+                "`pscmia prepare` again with the same settings, which keeps any measured traces"
             )
         return (self.path / name).read_bytes()
 
@@ -139,7 +180,7 @@ class RunFolder:
             self.manifest.written.setdefault(name, []).append(digest)
         self.save_manifest()
         for name, content in files.items():
-            write_atomically(self.path / name, content)
+            write_atomically(self.path / name, content, private=True)
         self.manifest.written |= {name: [digest] for name, digest in digests.items()}
         self.save_manifest()
 
@@ -157,7 +198,7 @@ class RunFolder:
         try:
             content = json.loads(path.read_bytes())
             if content["format"] <= FORMAT:
-                return migrated(content)
+                return migrated(content, self.path / REPORT_JSON)
         except (ValueError, KeyError, TypeError, ZeroDivisionError) as error:
             raise InputError(
                 f"{path} is damaged, or is not pscmia's; restore it, or use another run folder"

@@ -1,19 +1,17 @@
-"""A model that came trained: its inputs, its classes, and whether the two fit it."""
+"""A model that came trained: its inputs and its classes."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import scipy
 
 from pscmia._arrays import Array
 from pscmia._errors import InputError
 from pscmia.data import (
     TARGET,
     Dataset,
-    Partition,
     Reading,
     full_scale,
     load_dataset,
@@ -21,15 +19,11 @@ from pscmia.data import (
     reshaped,
 )
 from pscmia.importers import load_model
-from pscmia.models import Argmax, Graph, int8, predicted_labels, with_input_scale
+from pscmia.models import Argmax, Graph, int8, with_input_scale
+from pscmia.pipeline._data_fit import check_range, range_excess
 from pscmia.pipeline._settings import Settings
 
 _BLOCK = 2048
-_CHECKED_RECORDS = 2000
-# Cohen's kappa: 0 for a model that guesses, and 1 for one that is always right.
-_NEAR_CHANCE = 0.1
-# Another order of the classes must gain so much accuracy to be proposed.
-_CLEAR_GAIN = 0.1
 
 
 def load_classifier(path: Path) -> Graph:
@@ -86,12 +80,16 @@ def given_inputs(settings: Settings, reading: Reading, graph: Graph) -> Dataset:
             "(--scale 0.00392157 brings bytes between 0 and 1)"
         )
 
+    excess: list[Array] = []
+
     def codes(block: Array) -> Array:
         # Grey 16 x 16 images are part of BitNetMCU's scheme.
         block = reshaped(block, shape, resize=bool(data.names) or graph.input_scale is None)
         if block.dtype == np.int8 and not is_scaled:
             return block
         values = block * np.float64(settings.scale or 1) + (settings.offset or 0)
+        if graph.input_scale:
+            excess.append(range_excess(values, graph.input_scale))
         return graph.input_scale.codes(values) if graph.input_scale else full_scale(values)
 
     try:
@@ -103,6 +101,8 @@ def given_inputs(settings: Settings, reading: Reading, graph: Graph) -> Dataset:
             f"a record has the shape {data.x.shape[1:]}, and the model takes {shape}; prepare the "
             "data as for training, and leave out other columns with --ignore"
         ) from None
+    if graph.input_scale and excess:
+        check_range(np.sum(excess, axis=0), data.x, graph.input_scale)
     return replace(data, x=x).in_order(_classes(settings, data, graph.classes))
 
 
@@ -118,48 +118,3 @@ def _classes(settings: Settings, data: Dataset, outputs: int) -> tuple[str, ...]
             "for each output, in order, in the setting classes"
         )
     return classes
-
-
-def check_split(
-    path: Path, graph: Graph, data: Dataset, own: Partition, shadows: Sequence[Partition]
-) -> None:
-    """Refuse a shadow that clearly knows another's members better than its own."""
-
-    def accuracy(partition: Partition) -> float:
-        rows = partition.records[partition.member]
-        return float((predicted_labels(graph, data.x[rows]) == data.labels[rows]).mean())
-
-    found = {each.model: accuracy(each) for each in shadows}
-    best = max(found, key=found.__getitem__)
-    # Over three standard errors of the difference, whatever the accuracies are.
-    if found[best] - found[own.model] > 3 / math.sqrt(len(own.member)):
-        raise InputError(
-            f"{path} fits the split of {best}, and is given as {own.model}; give the files "
-            "in the order of their splits"
-        )
-
-
-def check_learned(path: Path, graph: Graph, data: Dataset, members: Array) -> None:
-    """Refuse a model that does not know its own training records."""
-    rows, count = members[:: math.ceil(len(members) / _CHECKED_RECORDS)], len(data.classes)
-    table = np.zeros((count, count))
-    np.add.at(table, (predicted_labels(graph, data.x[rows]), data.labels[rows]), 1 / len(rows))
-    accuracy, chance = np.trace(table), table.sum(axis=0) @ table.sum(axis=1)
-    outputs, labels = scipy.optimize.linear_sum_assignment(
-        table + 1e-9 * np.eye(count), maximize=True
-    )
-    best = table[outputs, labels].sum()
-    is_guessing = accuracy - chance <= _NEAR_CHANCE * (1 - chance)
-    if best - accuracy > _CLEAR_GAIN and best - table.sum(axis=0).max() > 0.3 * (1 - chance):
-        order = ", ".join(data.classes[label] for label in labels[:30])
-        raise InputError(
-            f"{path} is right on {accuracy:.0%} of its own members, and would be on {best:.0%} "
-            f"with its classes in the order {order}; give the order in the setting classes, and "
-            "check the data's scale and offset"
-        )
-    if is_guessing:
-        raise InputError(
-            f"{path} is right on {accuracy:.0%} of its own members, near chance ({chance:.0%}); "
-            "the likely causes are data that are not scaled as in training (--scale, --offset), "
-            "classes in another order (the setting classes), or a list of members from other data"
-        )

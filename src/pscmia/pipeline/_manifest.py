@@ -1,5 +1,8 @@
 """The content of `run.json`. `docs/run-folder.md` describes the format."""
 
+import json
+from contextlib import suppress
+from pathlib import Path
 from typing import Annotated, Any, Literal, final
 
 from pydantic import BaseModel, Field
@@ -8,7 +11,7 @@ from pscmia.evaluation import share_interval
 from pscmia.pipeline._settings import Settings
 from pscmia.report import ShadowFigures, TargetFigures
 
-FORMAT = 2
+FORMAT = 3
 
 # Names become paths, and a run folder may come from someone else.
 _ModelName = Annotated[str, Field(pattern=r"^\w+$")]
@@ -53,17 +56,27 @@ class Capture(BaseModel):
 
 @final
 class Manifest(BaseModel):
-    """`written` holds the digests that each file may have while it is still pscmia's own."""
+    """`written` holds the digests that each file may have while it is still pscmia's own.
+
+    `has_imported_traces` says that traces from elsewhere were analysed here, and `cached_data` is
+    the key of the data whose results are in the cache.
+    """
 
     format: int = FORMAT
     settings: Settings = Settings()
     prepared: Prepared | None = None
     capture: Capture | None = None
+    has_imported_traces: bool = False
+    cached_data: _Key | None = None
     written: dict[_OwnFile, list[_Key]] = {}
 
 
-def migrated(content: dict[str, Any]) -> Manifest:
-    """Return a manifest of this or any earlier format."""
+def migrated(content: dict[str, Any], report: Path) -> Manifest:
+    """Return a manifest of this or any earlier format. `report` is the folder's `report.json`."""
+    if content["format"] < 3:
+        # Only the report told of imported traces.
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            content["has_imported_traces"] = bool(json.loads(report.read_bytes())["traces"]["file"])
     if content["format"] == 1 and content.get("prepared"):
         target = content["prepared"]["target"]
         for name in ("train_accuracy", "test_accuracy"):

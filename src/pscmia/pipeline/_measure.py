@@ -9,24 +9,28 @@ import numpy as np
 
 from pscmia._arrays import Array
 from pscmia._errors import CaptureError, InputError
+from pscmia._files import OWNER_ALONE
 from pscmia._parallel import parallel_map
 from pscmia._progress import track
 from pscmia.boards import BOARDS
 from pscmia.data import TARGET
 from pscmia.models import masked_labels, predicted_labels
-from pscmia.pipeline._cache import content_key
 from pscmia.pipeline._capture import drop_emulated_traces
-from pscmia.pipeline._folder import RunFolder, firmware_file, hex_file
+from pscmia.pipeline._folder import SINGLES, RunFolder, firmware_file, hex_file
 from pscmia.pipeline._manifest import Capture
 from pscmia.pipeline._records import Rows
+from pscmia.pipeline._restore import measurement_key, restore_hex
+from pscmia.readers import OVERLOAD
 from pscmia.sources import MARGIN, MOST_TRIES, Shot, Task, TraceSource, connect, retried
-from pscmia.traces import SingleCaptures, TraceStore
+from pscmia.traces import SingleCaptures, TraceStore, agree
 
 Connect: TypeAlias = Callable[[MutableMapping[str, float]], AbstractContextManager[TraceSource]]
 
 _TRIALS = 6
 # So many clipped records in a row mean that the bench has changed.
 _MOST_CLIPPED = 5
+# So many pairs of captures of one input may disagree before the bench counts as broken.
+_MOST_PAIRS = 3
 
 
 def chipwhisperer(folder: RunFolder, *, whole: bool, serial_number: str | None) -> Connect:
@@ -39,7 +43,7 @@ def chipwhisperer(folder: RunFolder, *, whole: bool, serial_number: str | None) 
 def capture_measured(folder: RunFolder, open_source: Connect, models: Collection[str]) -> None:
     """Capture what the folder lacks of `models`. The scope is opened only if something is lacking.
 
-    Emulated traces are dropped once a board has been programmed.
+    Emulated traces are dropped once a programmed board has shown a signal.
     """
     rows, prepared, held = Rows.of(folder), folder.prepared, folder.manifest.capture
     jobs = {m: _Job(folder, m, rows.inputs[rows.model == m]) for m in prepared.models}
@@ -57,13 +61,14 @@ def capture_measured(folder: RunFolder, open_source: Connect, models: Collection
             with open_source(capture.gains) as source:
                 for model, needed in lacking.items():
                     retried(partial(source.program, folder.path / hex_file(model)))
+                    jobs[model].check_bench(source, needed[0])
                     capture.flashed += 1
                     _adopt(folder, capture)
                     jobs[model].capture(source, needed)
         except CaptureError as error:
             raise InputError(
-                f"the capture stopped: {error}; check the cables and run the same command "
-                "again, which keeps every finished trace"
+                f"the capture stopped: {error}; check the probe and the cables, and run the same "
+                "command again, which keeps every finished trace"
             ) from error
     _adopt(folder, capture)
     for model in models:
@@ -72,43 +77,66 @@ def capture_measured(folder: RunFolder, open_source: Connect, models: Collection
 
 def _adopt(folder: RunFolder, capture: Capture) -> None:
     drop_emulated_traces(folder)
+    (folder.path / "traces").mkdir(OWNER_ALONE, exist_ok=True)
     folder.manifest.capture = capture
     folder.save_manifest()
 
 
+def _show_one_signal(*traces: Array) -> bool:
+    """Clipped samples say nothing either way."""
+    return agree(*(np.where(np.isfinite(e), e, e[np.isfinite(e)][:1].sum()) for e in traces))
+
+
 @final
 class _Job:
-    """One model's captures. Their key has no digest of code: no upgrade may orphan them."""
+    """One model's captures."""
 
     def __init__(self, folder: RunFolder, model: str, inputs: Array) -> None:
         settings = folder.manifest.settings
         self._folder, self._model, self._inputs = folder, model, inputs
         self._repeats, self._before = settings.repeats, BOARDS[settings.board].window + MARGIN
-        self.key = content_key(folder.read(firmware_file(model)), inputs, self._repeats)
+        self.key = measurement_key(folder.read(firmware_file(model)), inputs, self._repeats)
         self._path = folder.store_path(model, self.key)
-        self._singles = SingleCaptures(self._path.with_suffix(".singles.zarr"), len(inputs))
+        self._singles = SingleCaptures(self._path.with_suffix(SINGLES), len(inputs))
+        self._singles.recover(self._repeats, self._before, self._before + MARGIN)
+        self._length = self._samples()
 
     def lacking(self) -> list[int]:
         """Return the rows that are neither averaged nor captured."""
-        self._folder.read(hex_file(self._model))
-        if self._singles.samples is None:
+        restore_hex(self._folder, self._model)
+        if self._samples() is None:
             return list(range(len(self._inputs)))
         blocks = self._store().lacking()
         return self._singles.lacking(row for b in blocks for row in range(b.start, b.stop))
 
+    def check_bench(self, source: TraceSource, row: int) -> None:
+        """Stop unless two captures of one input agree, as those of an unplugged probe do not."""
+        (label,) = self._labels([row])
+        for _ in range(_MOST_PAIRS):
+            first = self._unclipped(partial(self._shot, source, row, label, []))
+            second = self._unclipped(partial(self._shot, source, row, label, [first]))
+            if _show_one_signal(first.trace, second.trace):
+                return
+        raise CaptureError(
+            "two captures of one input do not agree, so the scope shows noise and no device"
+        )
+
     def capture(self, source: TraceSource, rows: list[int]) -> None:
         """Capture and store each of `rows`."""
-        answers = (
-            masked_labels if self._folder.manifest.settings.hardening.mask else predicted_labels
-        )
-        labels = answers(self._folder.graph(self._model), self._inputs[rows])
         waiting: list[tuple[int, Array]] = []
-        pairs = zip(rows, labels.tolist(), strict=True)
+        pairs, earlier = zip(rows, self._labels(rows), strict=True), None
         for row, label in track(pairs, f"Capturing {self._model}", len(rows), unit="traces"):
             shots: list[Shot] = []
             while len(shots) < self._repeats:
                 shots.append(self._unclipped(partial(self._shot, source, row, label, shots)))
-            captures = np.array([shot.trace for shot in shots], np.float32)
+            # Records may differ, and so this only prompts the check: a probe may have come off.
+            if earlier is not None and not _show_one_signal(earlier, shots[-1].trace):
+                self.check_bench(source, row)
+            captures, earlier = (
+                np.array([shot.trace for shot in shots], np.float32),
+                shots[-1].trace,
+            )
+            self._length = len(earlier)
             waiting.append((row, captures))
             # A clipped record is stored only once a later one shows that the bench still works.
             if np.isfinite(captures).all() or row == rows[-1]:
@@ -116,6 +144,11 @@ class _Job:
                     self._singles.write(*waiting.pop(0), shots[0].end)
             elif len(waiting) > _MOST_CLIPPED:
                 raise CaptureError("record after record clips, so the signal has grown")
+
+    def _labels(self, rows: list[int]) -> list[int]:
+        is_masked = self._folder.manifest.settings.hardening.mask
+        answers = masked_labels if is_masked else predicted_labels
+        return list(answers(self._folder.graph(self._model), self._inputs[rows]).tolist())
 
     def average(self) -> None:
         """Sum the captures of the blocks that the store lacks."""
@@ -128,13 +161,19 @@ class _Job:
         blocks = store.lacking()
         list(track(parallel_map(sum_block, blocks), f"Averaging {self._model}", len(blocks)))
 
+    def _samples(self) -> int | None:
+        """The length of a trace, once there is one. The single captures may have been deleted."""
+        return self._singles.samples or TraceStore.samples_at(self._path, len(self._inputs))
+
     def _store(self) -> TraceStore:
-        assert self._singles.samples is not None
+        samples = self._samples()
+        assert samples is not None
         return TraceStore.ensure(
             self._path,
             traces=len(self._inputs),
-            samples=self._singles.samples,
-            with_ends=self._model != TARGET and self._singles.end is not None,
+            samples=samples,
+            with_ends=(self._model != TARGET and self._singles.end is not None)
+            or (self._path / "ends").exists(),
             dtype="float32",
         )
 
@@ -153,6 +192,7 @@ class _Job:
             raise CaptureError(f"the board answered {label}, and {self._model} gives {expected}")
         # A copy, since a scope may use its buffer again.
         trace = np.array(trace, np.float32)
+        trace[np.abs(trace) > OVERLOAD] *= np.inf
         if trace.ndim != 1 or len(trace) < 2 or np.isnan(trace).any() or trace.min() == trace.max():
             raise CaptureError("the trace is flat, has NaN, or is not one row of samples")
         if end is not None:
@@ -161,7 +201,7 @@ class _Job:
                     f"the trace lacks {self._before:,} samples before its end, or {MARGIN} after"
                 )
             trace, end = trace[end - self._before : end + MARGIN], self._before
-        samples = self._singles.samples or len(earlier[0].trace if earlier else trace)
+        samples = self._length or len(earlier[0].trace if earlier else trace)
         if len(trace) != samples:
             raise CaptureError(
                 f"the trace has {len(trace):,} samples, and earlier ones {samples:,}"

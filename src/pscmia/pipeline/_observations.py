@@ -17,6 +17,7 @@ from pscmia.attacks import (
     Extracted,
     Localisation,
     Means,
+    Part,
     Whole,
     difficulty,
     localise,
@@ -77,7 +78,7 @@ class Observations:
         profiling, _, member = self.sides
 
         def compute() -> Mapping[str, Array]:
-            return localise(self.recording.aligned(profiling), member)._asdict()
+            return localise(self._aligned(profiling), member)._asdict()
 
         key = content_key(self.recording.key, profiling, member)
         return Localisation(**self._folder.cache.fetch("localisation", key, compute))
@@ -91,7 +92,7 @@ class Observations:
 
     def windows(self, *, target: bool) -> Traces:
         """Return that part of the scored rows' traces, or of the profiling rows'."""
-        return self.recording.aligned(self._chosen(target), self.span)
+        return self._aligned(self._chosen(target), self.span)
 
     def scores(self, name: str) -> Scores:
         """Fit an attack on the profiling rows, and return its scores for the others."""
@@ -119,6 +120,20 @@ class Observations:
     def _chosen(self, target: bool) -> Array:
         return self.sides.scored if target else self.sides.profiling
 
+    def _aligned(self, chosen: Array, span: slice = slice(None)) -> Traces:
+        """The paper's window is taken as it is. One that we choose must not follow a glitch."""
+        recording = self.recording
+        return recording.aligned(chosen, span, winsorised=not recording.ends_with_inference)
+
+    def _traces(self, kind: type[Attack], chosen: Array) -> Traces:
+        if kind.reads is Part.SHIFT:
+            return self.recording.shifts(chosen)
+        if kind.reads is Part.ALL_SAMPLES:
+            return self.recording.aligned(chosen, winsorised=True)
+        # Loops are found by their waveform, which a branch moves far outside a sample's range.
+        read = self.recording.aligned if kind.needs_models else self._aligned
+        return read(chosen, self._span(kind))
+
     def _span(self, kind: type[Attack]) -> slice:
         """The KL curve's window may cut into the loops that hold the logits, so they get more."""
         if not kind.needs_models:
@@ -142,7 +157,8 @@ class Observations:
             code_key("attacks"),
         ]
         if kind.sees is Evidence.POWER:
-            parts += self.recording.key, kind.surveys or self._span(kind)
+            has_window = kind.reads is Part.WINDOW and not kind.surveys
+            parts += self.recording.key, has_window and self._span(kind)
         if kind.needs_models:
             parts += rows.record, rows.group, rows.logits, self._references.key
         return content_key(*parts)
@@ -176,11 +192,11 @@ class Observations:
 
     def _candidates(self, kind: type[Attack] | None, *, target: bool) -> Candidates:
         rows, sees = self._rows.take(chosen := self._chosen(target)), kind and kind.sees
-        span = self._span(kind) if kind and sees is Evidence.POWER and not kind.surveys else None
+        reads = kind if kind and sees is Evidence.POWER and not kind.surveys else None
         return Candidates(
             rows.label,
             rows.model,
-            traces=None if span is None else self.recording.aligned(chosen, span),
+            traces=self._traces(reads, chosen) if reads else None,
             logits=rows.logits if sees is Evidence.SCORES or not target else None,
             inputs=rows.inputs,
             query=self.predicted_labels if sees is Evidence.LABELS else None,

@@ -24,9 +24,8 @@ from pscmia.data import (
 from pscmia.firmware import build_firmware
 from pscmia.models import ARCHITECTURES, Graph, Recipe, custom, recipe_for
 from pscmia.pipeline._cache import code_key, content_key
+from pscmia.pipeline._data_fit import check_learned, check_members, check_scale, check_split
 from pscmia.pipeline._imported import (
-    check_learned,
-    check_split,
     given_inputs,
     handed_in,
     load_classifier,
@@ -99,7 +98,9 @@ class Plan:
         build_firmware(graph, BOARDS[settings.board].chip, settings.hardening)
         data = given_inputs(settings, reading, graph)
         member = read_members(settings.members, data)
+        check_members(settings.members, graph, data, member)
         check_learned(settings.model, graph, data, member.nonzero()[0])
+        check_scale(settings.model, graph, data, member.nonzero()[0])
         shadows = len(settings.shadow_models) or settings.shadows
         aside = set_aside(
             data, member, shadows=shadows, captured=settings.train_size, seed=settings.seed
@@ -122,6 +123,11 @@ class Plan:
         """How models are trained, but for the length if that `matches_length`."""
         scheme = "bitnet" if self.graph.input_scale is None else "int8"
         return recipe_for(None, scheme, self.settings.training)
+
+    def data_key(self) -> str:
+        """Return the key of the data set, whatever is drawn from it."""
+        members = self.partitions[-1].training if self.given else None
+        return content_key(self.data.x, self.data.labels, self.data.units, members)
 
     def key(self) -> str:
         """Return the key of all that the stage's files depend on."""

@@ -7,7 +7,8 @@ from pscmia.boards import BOARDS
 from pscmia.data import members_text
 from pscmia.firmware import Firmware, build_firmware, intel_hex
 from pscmia.models import integer_logits, masked_labels
-from pscmia.pipeline._cache import Cache, npz_bytes
+from pscmia.pipeline._cache import npz_bytes
+from pscmia.pipeline._capture import drop_emulated_traces
 from pscmia.pipeline._folder import (
     INPUTS,
     POOL,
@@ -22,8 +23,7 @@ from pscmia.pipeline._folder import (
 from pscmia.pipeline._manifest import Prepared
 from pscmia.pipeline._models import Models, provide_models
 from pscmia.pipeline._plan import Plan
-from pscmia.pipeline._records import Rows, records_csv
-from pscmia.pipeline._references import Pool
+from pscmia.pipeline._restore import describes, record_files, restore
 from pscmia.report import TargetFigures
 from pscmia.sources import inference_profile
 
@@ -32,14 +32,22 @@ _PROFILED_RECORDS = 200
 
 
 def prepare_folder(folder: RunFolder, plan: Plan) -> None:
-    """Bring the folder to the state of `plan`, doing only what is missing."""
-    manifest, key = folder.manifest, plan.key()
-    unchanged = manifest.prepared is not None and manifest.prepared.key == key
-    capture = manifest.capture
-    if capture and capture.source == "measured" and not capture.fits(key, plan.settings):
+    """Bring the folder to the state of `plan`, doing only what is missing.
+
+    Records and models that a measurement depends on are never replaced, only restored.
+    """
+    manifest, key, capture = folder.manifest, plan.key(), folder.manifest.capture
+    measured = capture if capture and capture.source == "measured" else None
+    is_measured = bool(measured) or manifest.has_imported_traces
+    # The key has a digest of the code, so another release has to compare the contents.
+    is_same = bool(manifest.prepared) and (
+        folder.prepared.key == key or (is_measured and describes(folder, plan))
+    )
+    if (is_measured and not is_same) or (measured and measured.repeats != plan.settings.repeats):
+        held = "holds measured traces" if measured else "has analysed measured traces from a file"
         raise InputError(
-            f"{folder.path} holds measured traces from other settings or another release, which "
-            "this would orphan; go on with `pscmia capture` or `analyze`, or use another run folder"
+            f"{folder.path} {held}, and other settings or data would orphan them; go on with "
+            "`pscmia capture` or `analyze`, or use another run folder"
         )
     splits = _splits(folder, plan)
     names = [RECORDS, INPUTS, *splits, *([POOL] if plan.aside else [])]
@@ -48,20 +56,50 @@ def prepare_folder(folder: RunFolder, plan: Plan) -> None:
         for each in plan.partitions
         for name in (model_file, firmware_file, hex_file)
     ]
-    needed = [name for name in names if not (unchanged and folder.is_own(name))]
-    if unchanged and RECORDS in needed and (folder.path / RECORDS).exists():
-        needed.remove(RECORDS)  # Its membership is the user's to edit.
-    folder.check_replaceable([*needed, *RESULTS])
-    if needed:
-        files, prepared = _build(plan, key, folder.cache)
-        if not unchanged:
-            manifest.prepared = None
-            folder.save_manifest()
-            folder.remove(name for name in manifest.written if name not in names)
-        folder.write({name: (files | splits)[name] for name in needed})
-        manifest.prepared = prepared
+    lacking = [name for name in names if not (is_same and folder.is_own(name))]
+    if is_same and RECORDS in lacking and (folder.path / RECORDS).exists():
+        lacking.remove(RECORDS)  # Its membership is the user's to edit.
+    folder.check_replaceable([*lacking, *RESULTS])
+    folder.keep_cache_for(plan.data_key())
+    if is_same and lacking:
+        lacking = restore(folder, plan, splits, lacking)
+    if lacking and is_measured:
+        raise InputError(
+            f"{folder.path / lacking[0]} cannot be made again as it was when the traces were "
+            "measured; restore it from a copy, or use the data and the release of that time"
+        )
+    if lacking:
+        _replace_everything(folder, plan, key, splits, names)
     manifest.settings = plan.settings
     folder.save_manifest()
+
+
+def _replace_everything(
+    folder: RunFolder, plan: Plan, key: str, splits: dict[str, bytes], names: list[str]
+) -> None:
+    folder.check_replaceable(names)
+    manifest, models = folder.manifest, provide_models(plan, folder.cache)
+    chip, hardening = BOARDS[plan.settings.board].chip, plan.settings.hardening
+    firmware = [build_firmware(each.graph, chip, hardening) for each in models.trained]
+    files = splits | record_files(plan, [each.logits for each in models.trained])
+    for partition, model, built in zip(plan.partitions, models.trained, firmware, strict=True):
+        files[model_file(partition.model)] = npz_bytes(model.graph.to_arrays())
+        files[firmware_file(partition.model)] = built.elf
+        files[hex_file(partition.model)] = intel_hex(built.elf)
+    target, layer_cycles = _examine_target(plan, models, firmware[-1])
+    drop_emulated_traces(folder)
+    manifest.prepared = manifest.capture = None
+    folder.save_manifest()
+    folder.remove(name for name in manifest.written if name not in names)
+    folder.write({name: files[name] for name in names})
+    manifest.prepared = Prepared(
+        key=key,
+        classes=plan.data.classes,
+        models={each.model: len(each.records) for each in plan.partitions},
+        target=target,
+        shadows=models.match,
+        layer_cycles=layer_cycles,
+    )
 
 
 def _splits(folder: RunFolder, plan: Plan) -> dict[str, bytes]:
@@ -75,42 +113,6 @@ def _splits(folder: RunFolder, plan: Plan) -> dict[str, bytes]:
                 "shadows were trained; use the data, members, --train-size and --seed of `prepare`"
             )
     return splits
-
-
-def _build(plan: Plan, key: str, cache: Cache) -> tuple[dict[str, bytes], Prepared]:
-    partitions, data, chip = plan.partitions, plan.data, BOARDS[plan.settings.board].chip
-    models = provide_models(plan, cache)
-    firmware = [
-        build_firmware(each.graph, chip, plan.settings.hardening) for each in models.trained
-    ]
-    records = np.concatenate([each.records for each in partitions])
-    rows = Rows(
-        record=records,
-        model=np.concatenate([[each.model] * len(each.records) for each in partitions]),
-        label=data.labels[records],
-        inputs=data.x[records],
-        logits=np.concatenate([each.logits for each in models.trained]),
-        group=data.units[records],
-    )
-    member = np.concatenate([each.member for each in partitions])
-    files = {RECORDS: records_csv(rows, data.classes, member), INPUTS: npz_bytes(vars(rows))}
-    if plan.aside:
-        own = (values[plan.aside.pool] for values in (data.x, data.labels, data.units))
-        files[POOL] = npz_bytes(Pool(*own, plan.aside.wanted)._asdict())  # type: ignore[call-arg]
-    for partition, model, built in zip(partitions, models.trained, firmware, strict=True):
-        files[model_file(partition.model)] = npz_bytes(model.graph.to_arrays())
-        files[firmware_file(partition.model)] = built.elf
-        files[hex_file(partition.model)] = intel_hex(built.elf)
-    target, layer_cycles = _examine_target(plan, models, firmware[-1])
-    prepared = Prepared(
-        key=key,
-        classes=data.classes,
-        models={each.model: len(each.records) for each in partitions},
-        target=target,
-        shadows=models.match,
-        layer_cycles=layer_cycles,
-    )
-    return files, prepared
 
 
 def _examine_target(

@@ -1,7 +1,8 @@
-"""The traces of all rows: screened, levelled and aligned without any membership."""
+"""The traces of all rows, from a run folder or from a file, as the attacks read them."""
 
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, Self, final
 
@@ -9,18 +10,19 @@ import numpy as np
 
 from pscmia._arrays import Array
 from pscmia._errors import InputError
-from pscmia.attacks import EndTemplate
+from pscmia.attacks import end_pattern
 from pscmia.boards import BOARDS
+from pscmia.pipeline._alignment import Alignment, Ends, align
 from pscmia.pipeline._cache import Cache, code_key, content_key
-from pscmia.pipeline._folder import RunFolder
+from pscmia.pipeline._folder import RunFolder, firmware_file
+from pscmia.pipeline._records import Rows
 from pscmia.pipeline._settings import Settings
-from pscmia.readers import Problem, Screening, screen
-from pscmia.traces import Traces, TraceStore, Waveform, cut, levels, misfits
+from pscmia.readers import Screening, screen
+from pscmia.sources import EmulatedScope
+from pscmia.traces import Traces, TraceStore, cut, winsorising_limits
 
-# The common waveform is sought in so many traces, from so many places in the file.
-_EXAMPLES = 128
-_EXAMPLE_VALUES = 24_000_000
-_EXAMPLE_PLACES = 8
+# So many emulated inferences show what an end looks like.
+_EMULATED_ENDS = 64
 
 
 @final
@@ -28,9 +30,7 @@ _EXAMPLE_PLACES = 8
 class Recording:
     """`load(chosen)` gives the traces, as they are stored, at which the boolean `chosen` is true.
 
-    `models` names each trace's model. `ends()` gives the ends of inference in the first model's
-    traces, if a scope told them; the paper's `window` before each end is then kept. Otherwise
-    traces are shifted on to their common waveform, and kept whole.
+    `models` names each trace's model. Traces are aligned on their `ends` where those can be found.
     """
 
     cache: Cache
@@ -39,9 +39,9 @@ class Recording:
     repeats: int
     models: Array
     load: Callable[[Array], Traces]
-    ends: Callable[[], Array | None] = lambda: None
-    window: int = 0
+    ends: Ends = field(default_factory=Ends)
     screened: Screening | None = None
+    fixed_alignment: Alignment | None = None
 
     @classmethod
     def of_run(
@@ -70,106 +70,120 @@ class Recording:
                 raise InputError(f"the traces differ in length ({lengths}); capture them alike")
             return Traces.concatenate([*parts.values()]).take(chosen[np.isin(models, [*parts])])
 
-        def ends() -> Array | None:
+        def told() -> Array | None:
             (first,) = stores(models == models[0]).values()
             return first.ends() if first.has_ends else None
 
-        window = BOARDS[settings.board].window
-        key = content_key(capture.stores, models, capture.flashed, window, _code())
-        return cls(folder.cache, key, capture.source, capture.repeats, models, load, ends, window)
+        ends = _ends_of(folder)._replace(told=told)
+        key = content_key(capture.stores, models, capture.flashed, ends.window, _code())
+        return cls(folder.cache, key, capture.source, capture.repeats, models, load, ends)
 
     @classmethod
-    def of_file(cls, cache: Cache, traces: Traces, models: Array) -> Self:
-        """Return traces from elsewhere. Their key is a digest of all their samples."""
+    def of_file(
+        cls, cache: Cache, traces: Traces, models: Array, run: RunFolder | None = None
+    ) -> Self:
+        """Return traces from elsewhere, of a prepared `run` or not. Their key digests them all."""
         parts = traces.map(lambda block, _: (content_key(block), screen(block)), "Checking")
         digests, screenings = zip(*parts, strict=True)
-        key, screened = content_key(digests, models, _code()), Screening.joined(screenings)
-        return cls(cache, key, "measured", 1, models, traces.take, screened=screened)
+        key = content_key(digests, models, run and run.prepared.key, _code())
+        ends = _ends_of(run) if run else Ends()
+        return cls(
+            cache, key, "measured", 1, models, traces.take, ends, Screening.joined(screenings)
+        )
+
+    @cached_property
+    def alignment(self) -> Alignment:
+        """Each trace's place, level and problem."""
+        if self.fixed_alignment:
+            return self.fixed_alignment
+
+        def compute() -> dict[str, Array]:
+            stored, screened = self.load(np.ones(len(self.models), bool)), self.screened
+            if screened is None:
+                screened = Screening.joined(stored.map(lambda block, _: screen(block), "Checking"))
+            return align(stored, screened, self.models, self.ends)._asdict()
+
+        return Alignment(**self.cache.fetch("alignment", self.key, compute))
 
     @property
     def samples(self) -> int:
         """The length of a trace as it is stored."""
-        return int(self._survey["samples"])
+        return int(self.alignment.samples)
 
     @property
     def length(self) -> int:
         """The length of an aligned trace."""
-        return len(self._survey["filling"])
+        return len(self.alignment.filling)
 
     @property
     def ends_with_inference(self) -> bool:
-        """Whether an aligned trace is the paper's window."""
-        return bool(self._survey["is_window"])
+        """Whether an aligned trace is the paper's window, or the last part of it."""
+        return bool(self.alignment.is_window)
 
     @property
     def problems(self) -> Array:
         """Each trace's `Problem`."""
-        return self._survey["problems"]
+        return self.alignment.problems
 
     @property
     def starts(self) -> Array:
         """Where each stored trace's aligned part begins. That may be before the trace does."""
-        return self._survey["starts"]
+        return self.alignment.starts
 
-    def aligned(self, chosen: Array, span: slice = slice(None)) -> Traces:
+    def aligned(
+        self, chosen: Array, span: slice = slice(None), *, winsorised: bool = False
+    ) -> Traces:
         """Return the samples `span` of the `chosen` traces, aligned and at one level."""
-        survey = self._survey
-        starts, filling = survey["starts"][chosen] + (span.start or 0), survey["filling"][span]
-        gain, offset = survey["gain"][chosen], survey["offset"][chosen]
+        alignment = self.alignment
+        starts, filling = alignment.starts[chosen] + (span.start or 0), alignment.filling[span]
+        gain, offset = alignment.gain[chosen], alignment.offset[chosen]
+        limits = alignment.limits[:, span] if winsorised else None
         return self.load(chosen).changed(
-            lambda block, rows: cut(block, starts[rows], filling, gain[rows], offset[rows]),
+            lambda block, rows: cut(block, starts[rows], filling, gain[rows], offset[rows], limits),
             len(filling),
         )
 
-    @cached_property
-    def _survey(self) -> Mapping[str, Array]:
-        return self.cache.fetch("alignment", self.key, self._align)
+    def as_captured(self) -> Self:
+        """Return the recording with no trace shifted or cut."""
+        unlimited = np.repeat(np.array([[-np.inf], [np.inf]], np.float32), self.samples, axis=1)
+        alignment = self.alignment._replace(
+            starts=0 * self.starts,
+            filling=np.zeros(self.samples, np.float32),
+            limits=unlimited,
+            is_window=np.array(False),
+        )
+        return replace(self, key=content_key(self.key, "as captured"), fixed_alignment=alignment)
 
-    def _align(self) -> dict[str, Array]:
-        stored, screened = self.load(np.ones(len(self.models), bool)), self.screened
-        if screened is None:
-            screened = Screening.joined(stored.map(lambda block, _: screen(block), "Checking"))
-        problems, sound = screened.problem.copy(), screened.problem == Problem.NONE
-        if not sound.any():
-            counts = ", ".join(f"{n:,} {name}" for name, n in Problem.count(problems).items())
-            raise InputError(f"no trace can be used ({counts}); check the scope's range and cables")
-        starts, gain, offset = np.zeros(len(sound), np.int64), *np.zeros((2, len(sound)))
-        models, traces = self.models[sound], stored.take(sound)
-        gain[sound], offset[sound] = levels(screened.mean[sound], screened.swing[sound], models)
-        ends = self.ends()
-        if is_window := ends is not None and bool(sound[: len(ends)].any()):
-            assert ends is not None
-            first = traces.take(models == models[0])
-            template = EndTemplate(self.window).fit(first, ends[sound[: len(ends)]])
-            starts[sound], unalignable = template.window_starts(traces)
-            filling = np.zeros(self.window, np.float32)
-        else:
-            starts[sound], unalignable, filling = _shifts(traces, gain[sound], offset[sound])
-        problems[np.flatnonzero(sound)[unalignable]] = Problem.UNALIGNABLE
-        found = {"problems": problems, "starts": starts, "gain": gain, "offset": offset}
-        sizes = {"samples": np.array(stored.samples), "is_window": np.array(is_window)}
-        return found | sizes | {"filling": filling}
+    def shifts(self, chosen: Array) -> Traces:
+        """Return how much later than its model's median each `chosen` trace was, as one sample."""
+        sound, shifts = self.problems == 0, self.starts.astype(np.float32)[:, None]
+        for model in np.unique(self.models[sound]):
+            shifts[self.models == model] -= np.median(shifts[sound & (self.models == model)])
+        return Traces.from_array(shifts[chosen].clip(*winsorising_limits(shifts[sound])))
+
+
+def _ends_of(run: RunFolder) -> Ends:
+    """Return what an end looks like in the run's own traces, or else on the emulated bench."""
+    board, capture = BOARDS[run.manifest.settings.board], run.manifest.capture
+    first = next(iter(run.prepared.models))
+
+    def patterns() -> Iterator[Array]:
+        if capture and capture.prepared_key == run.prepared.key:
+            with suppress(InputError):
+                store = TraceStore(run.store_path(first, capture.stores[first]))
+                if (
+                    store.has_ends
+                    and np.isfinite(own := end_pattern(store.traces(), store.ends())).all()
+                ):
+                    yield own
+        inputs, elf = Rows.of(run).inputs[:_EMULATED_ENDS], run.read(firmware_file(first))
+        scope = EmulatedScope(board, repeats=1, profiling=True)
+        codes, ends = scope.capture(elf, inputs, np.arange(len(inputs)))
+        assert ends is not None
+        yield end_pattern(Traces.from_array(codes), ends)
+
+    return Ends(board.window, patterns=patterns)
 
 
 def _code() -> str:
     return code_key("traces", "attacks", "readers", "pipeline")
-
-
-def _shifts(traces: Traces, gain: Array, offset: Array) -> tuple[Array, Array, Array]:
-    """Return each trace's shift, whether it does not fit, and the common waveform."""
-    count = max(min(_EXAMPLES, _EXAMPLE_VALUES // traces.samples) // _EXAMPLE_PLACES, 1)
-    chosen = np.zeros(len(traces), bool)
-    for start in np.linspace(0, max(len(traces) - count, 0), _EXAMPLE_PLACES, dtype=int):
-        chosen[start : start + count] = True
-    nothing, still = np.zeros(traces.samples, np.float32), np.zeros(len(traces), np.int64)
-    examples = np.concatenate([block.read() for block in traces.take(chosen).blocks])
-    waveform = Waveform.find(cut(examples, still[chosen], nothing, gain[chosen], offset[chosen]))
-    if waveform is None:
-        return still, still != 0, nothing
-    matches = traces.map(lambda block, _: waveform.match(block), "Aligning")
-    shifts, fits, _ = map(np.concatenate, zip(*matches, strict=True))
-    # Around the typical trace, at least half of them have each sample. Where only the waveform
-    # stood in, a group would have no variance, and the KL curve a false peak.
-    typical = np.median(shifts, keepdims=True).astype(np.int64)
-    (filling,) = waveform.align(waveform.values[None], -typical)
-    return shifts - typical, misfits(fits, traces.samples), filling

@@ -11,7 +11,7 @@ from natsort import natsorted, ns
 from pscmia._arrays import Array
 from pscmia._errors import InputError
 from pscmia._tables import plain
-from pscmia.data import TARGET
+from pscmia.data import TARGET, pair_order
 from pscmia.pipeline._cache import npz_arrays
 from pscmia.pipeline._folder import INPUTS, RunFolder
 from pscmia.pipeline._table import COLUMNS, GROUP, Line, read_lines
@@ -52,12 +52,16 @@ class Rows:
 
 
 class Records(NamedTuple):
-    """`membership` is 1, 0 or `UNKNOWN` for each of `rows`; `acquired` sorts them by capture."""
+    """`membership` is 1, 0 or `UNKNOWN` for each of `rows`; `acquired` sorts them by capture.
+
+    `group_column` is the file's name for the groups, if that is not `group`.
+    """
 
     rows: Rows
     classes: tuple[str, ...]
     membership: Array
     acquired: Array
+    group_column: str | None = None
 
 
 def records_csv(rows: Rows, classes: Sequence[str], member: Array) -> bytes:
@@ -69,13 +73,23 @@ def records_csv(rows: Rows, classes: Sequence[str], member: Array) -> bytes:
     return csv_bytes(COLUMNS, zip(*columns, strict=True))
 
 
+def prepared_membership(folder: RunFolder, rows: Rows) -> Array:
+    """Return whether `prepare` made each of `rows` a member, whatever `records.csv` now says."""
+    prepared, seed = Rows.of(folder), folder.manifest.settings.seed
+    member = np.zeros(len(rows.record), bool)
+    for model, count in folder.prepared.models.items():
+        members = prepared.record[prepared.model == model][pair_order(model, count, seed) % 2 == 0]
+        member |= (rows.model == model) & np.isin(rows.record, members)
+    return member
+
+
 def own_records(path: Path, folder: RunFolder) -> Records:
     """Return the rows of the folder's own traces, with the file's membership.
 
     Lines are matched by model and record, so sorting the file pairs no trace with another record.
     """
     rows, classes, remedy = Rows.of(folder), folder.prepared.classes, "only member may be edited"
-    lines, membership = read_lines(path), np.empty(len(rows.record), np.int8)
+    lines, membership = read_lines(path).lines, np.empty(len(rows.record), np.int8)
     places, seen = _places(lines, rows, classes), set()
     for line, place in zip(lines, places.tolist(), strict=True):
         if place in seen:
@@ -87,9 +101,9 @@ def own_records(path: Path, folder: RunFolder) -> Records:
     return Records(rows, classes, membership, np.arange(len(membership)))
 
 
-def listed_records(path: Path, folder: RunFolder | None) -> Records:
+def listed_records(path: Path, folder: RunFolder | None, group: str | None = None) -> Records:
     """Return a row for each line, in the file's order. `folder` has their models, if any exist."""
-    lines = read_lines(path)
+    lines, group_column = read_lines(path, group)
     if not any(line.model == TARGET for line in lines):
         raise InputError(f"{path} has no row of the model {TARGET!r}; name the audited model so")
     first: dict[tuple[str, str], Line] = {}
@@ -108,7 +122,7 @@ def listed_records(path: Path, folder: RunFolder | None) -> Records:
         rows = prepared.take(_places(lines, prepared, classes))
     acquired = [at if line.acquired is None else line.acquired for at, line in enumerate(lines)]
     membership = np.array([line.member for line in lines], np.int8)
-    return Records(rows, classes, membership, np.array(acquired))
+    return Records(rows, classes, membership, np.array(acquired), None if folder else group_column)
 
 
 def _bare_rows(lines: Sequence[Line], classes: Sequence[str]) -> Rows:

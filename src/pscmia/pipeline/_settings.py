@@ -78,6 +78,7 @@ class Settings(BaseModel):
     references: StrictInt | None = Field(default=None, ge=2, le=10_000)
     max_auc: float | None = Field(default=None, ge=0.5, le=1)
     thumbnails: StrictBool = False
+    name_records: StrictBool = False
     training: Recipe = Recipe()
     cluster: str | None = Field(default=None, exclude=True)
     out: Path = Field(default=Path("pscmia-run"), exclude=True)

@@ -1,13 +1,11 @@
 """Run attacks and controls on a case, and measure them."""
 
-from dataclasses import replace
 from functools import cached_property
 from typing import final
 
 import numpy as np
 
 from pscmia._arrays import Array
-from pscmia._seeds import generator
 from pscmia.evaluation import Metrics, Sample, balanced_rows, input_only
 from pscmia.pipeline._case import Case
 from pscmia.pipeline._folder import RunFolder
@@ -23,8 +21,8 @@ class Trial:
     def __init__(
         self, folder: RunFolder, settings: Settings, case: Case, references: References
     ) -> None:
-        self._folder, self._settings, self._case = folder, settings, case
-        self._references, (rows, classes, membership, _) = references, case.records
+        self._folder, self._settings, self.case = folder, settings, case
+        self._references, (rows, classes, membership, *_) = references, case.records
         self.observed, *self._folds = (
             Observations(folder, settings, rows, case.recording, sides, references)
             for sides in (case.sides, *case.folds)
@@ -39,14 +37,18 @@ class Trial:
         groups = rows.group[self.evaluated] if rows.are_grouped else None
         self.sample = Sample(member, labels, classes, case.seed, bool(self._folds), groups)
 
+    def on(self, case: Case) -> "Trial":
+        """Return the trial of another case, with the same models and settings."""
+        return Trial(self._folder, self._settings, case, self._references)
+
     def scores(self, name: str) -> Scores:
         """Return an attack's scores for the scored rows. Each fold gives those of its own."""
-        rounds, values = self._folds or [self.observed], np.empty(len(self._case.scored))
+        rounds, values = self._folds or [self.observed], np.empty(len(self.case.scored))
         results = [each.scores(name) for each in rounds]
         for each, result in zip(rounds, results, strict=True):
             values[each.sides.scored] = result.values
         threshold = float(np.median([result.threshold for result in results]))
-        return Scores(values[self._case.scored], threshold, results[0].remark)
+        return Scores(values[self.case.scored], threshold, results[0].remark)
 
     def by_record(self, scores: Scores) -> Array:
         """Return the evaluated records' mean scores."""
@@ -59,28 +61,19 @@ class Trial:
 
     @cached_property
     def controls(self) -> dict[str, Metrics]:
-        """The figures of the controls that this case allows. Neither should be above chance."""
+        """The negative controls that this case allows. Neither should be above chance."""
         if not len(self.evaluated):
             return {}
         with_inputs = {"input_only": self._input_only()} if self._folder.manifest.prepared else {}
         return with_inputs | {"shuffled": self._shuffled()}
 
     def _input_only(self) -> Metrics:
-        difficulty = self.observed.difficulty()[np.cumsum(self._case.scored)[self.evaluated] - 1]
-        return input_only(self.sample, self._case.records.rows.inputs[self.evaluated], difficulty)
+        difficulty = self.observed.difficulty()[np.cumsum(self.case.scored)[self.evaluated] - 1]
+        return input_only(self.sample, self.case.records.rows.inputs[self.evaluated], difficulty)
 
     def _shuffled(self) -> Metrics:
         """Run the first attack again on a made-up membership, which nothing can predict."""
-        records, rng = self._case.records, generator(self._case.seed, "shuffled")
-        rows, membership = records.rows, records.membership.copy()
-        model = np.unique(rows.model, return_inverse=True)[1]
-        keys = np.stack([model, rows.label, np.unique(rows.record, return_inverse=True)[1]], axis=1)
-        usable = np.flatnonzero(self._case.scored | self._case.sides.profiling)
-        keys, first, record_of = np.unique(keys[usable], True, True, axis=0)
-        # Records change places within their model and class.
-        places = np.lexsort((rng.random(len(keys)), keys[:, 1], keys[:, 0]))
-        membership[usable] = membership[usable][first[places]][record_of.ravel()]
-        case = replace(self._case, records=records._replace(membership=membership))
+        case = self.case.with_made_up_membership("shuffled")
         # The forests would take as long again, and the check is not of them.
         settings = self._settings.model_copy(update={"classifier": "logistic"})
         trial = Trial(self._folder, settings, case, self._references)

@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from itertools import chain
@@ -24,6 +25,9 @@ _WIDE = 100
 _EMPTY_ROWS = re.compile(rb'^[,;\t "]*\r?\n|^[,;\t "]+\Z', re.MULTILINE)
 _TIME = re.compile(r"(time|timestamp|seconds?)\s*($|[(\[/])")
 _AXIS_NAME = re.compile(r"(x|t|index|samples?|sequence|unnamed: 0)?\s*($|[(\[/])")
+_NUMBER_IN_NAME = re.compile(
+    r"[+-]?(\d+[.,]?\d*|\.\d+)(e[+-]?\d+)?\s*([pnuµm]?s\b)?", re.IGNORECASE
+)
 # Read as a sample, a column of membership would be a perfect leak.
 _NOT_SAMPLES = {"record", "model", "label", "class", "member", "acquired"}
 
@@ -43,6 +47,7 @@ def read_csv(path: Path, reading: Reading) -> TraceFile:
         columns, timed = _sample_columns(first, names)
         tables = chain([first], tables)  # type: ignore[assignment]
         if len(columns) > _MOST_CHANNELS and not timed:
+            columns = _numbered_alike(columns, names)
             together = columns[-1] - columns[0] + 1 == len(columns)
             keep = slice(columns[0], columns[-1] + 1) if together else columns
             parts = (reading.keep(table[:, keep].astype(np.float32)) for table in tables)
@@ -143,6 +148,16 @@ def _sample_columns(table: Array, names: list[str]) -> tuple[list[int], bool]:
         raise InputError("it has no column of samples")
     counts = np.nan_to_num(table[:, axes])
     return columns, bool((counts != counts.round()).any())
+
+
+def _numbered_alike(columns: list[int], names: list[str]) -> list[int]:
+    """Where the samples are named by number, as `s0` to `s999`, other columns are no samples."""
+    patterns = {column: _NUMBER_IN_NAME.sub("#", names[column]) for column in columns}
+    ((usual, count),) = Counter(patterns.values()).most_common(1)
+    if count < 0.75 * len(columns):
+        return columns
+    # Spreadsheets and pandas add a number to a name that repeats, but not to its first use.
+    return [c for c in columns if patterns[c] in (usual, usual.removesuffix("#"))]
 
 
 def _is_axis(values: Array) -> bool:

@@ -44,7 +44,6 @@ def trace_info(path: str | os.PathLike[str], *, select: str | None = None) -> Tr
         examples = file.read(0, min(_EXAMPLES, file.traces))
         blocks = parallel_map(lambda span: screen(file.read(*span)).problem, file.spans())
         problem = np.concatenate(list(blocks))
-    rows = {each.name.lower(): np.flatnonzero(problem == each).tolist() for each in Problem if each}
     # Through text, so that a single-precision 4.4 stays 4.4.
     first = float(str(examples[0, 0]))
     return TraceInfo(
@@ -52,6 +51,6 @@ def trace_info(path: str | os.PathLike[str], *, select: str | None = None) -> Tr
         file.samples,
         examples.dtype.name,
         first if math.isfinite(first) else None,
-        {name: found for name, found in rows.items() if found},
+        Problem.rows(problem),
         examples,
     )

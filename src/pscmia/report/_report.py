@@ -4,7 +4,7 @@ from typing import Any, Literal, final
 
 from pydantic import BaseModel, ConfigDict, computed_field
 
-from pscmia.evaluation import Epsilon, Gate, Interval, Metrics, Verdict
+from pscmia.evaluation import Epsilon, Gate, Interval, Metrics, PositiveControl, Verdict
 from pscmia.models import Recipe
 
 _WIDEST_GAP = 0.05
@@ -96,9 +96,14 @@ class Share(_Part):
 
 @final
 class Exposure(_Part):
-    """A member. `false_alarms` non-members have as high a `score` from the deciding attack."""
+    """A member. `false_alarms` non-members have as high a `score` from the deciding attack.
 
-    record: int | str
+    `row` counts the traces from 0. `record` is `None` where it may name a person, unless the user
+    asked for names.
+    """
+
+    row: int
+    record: int | str | None
     label: str
     score: float
     false_alarms: int
@@ -128,6 +133,7 @@ class Report(_Part):
     groups: int | None
     attacks: dict[str, Metrics]
     controls: dict[str, Metrics]
+    positive_controls: dict[str, PositiveControl]
     share_of_ceiling: Share | None
     epsilon: Epsilon | None
     exposed: tuple[Exposure, ...]

@@ -41,6 +41,9 @@ def summary(report: Report, page: Path) -> Group:
         interval = "{:.3f} to {:.3f}".format(*each.auc_ci)
         outcome = f"control, {'FAILED' if failed(each) else 'passed'}"
         table.add_row(name, outcome, f"{each.auc:.3f}", interval, "", style="dim")
+    for name, control in report.positive_controls.items():
+        outcome = f"control, {'passed' if control.passed else 'FAILED'}"
+        table.add_row(name, outcome, "", "", "", style="dim")
     where = Text(f"Report: {page}", overflow="ignore", no_wrap=True)
     facts, gate = [], []
     if report.gate:
@@ -55,7 +58,7 @@ def summary(report: Report, page: Path) -> Group:
             f"{shadows.test_accuracy:.1%}."
         )
     if report.groups:
-        facts.append(f"Intervals and tests resample {report.groups:,} whole groups.")
+        facts.append(f"Intervals and tests count {report.groups:,} whole groups.")
     return Group(
         verdict,
         *([Padding(table, (1, 0), expand=False)] if report.attacks else []),

@@ -25,7 +25,8 @@ class Defences(Study):
     method = (
         "Each row has the largest AUC, and the largest TPR, of adaptive, calibrated and pscmia. "
         "Every record is captured once, unless the settings give repeats. pad only moves the "
-        "inference out of the paper's window: it is a control, and must show as no defence."
+        "inference out of the paper's window: it is a control, and must show as no defence. An "
+        "attack that learns on the device itself, which is not among these, breaks full."
     )
     grid = Grid(("cifar10",), ("fc",), ("stm32f3",))
     variants: ClassVar[Variants] = {

@@ -8,6 +8,7 @@ from scipy import fft
 
 from pscmia._arrays import Array
 from pscmia._kernel import kernel
+from pscmia.readers import despiked
 
 # Of the examples' own waveforms, so many are tried as the first guess.
 _GUESSES = 4
@@ -81,29 +82,49 @@ class Waveform:
         is_clear = log_likelihood_ratio > math.log(2 * reach + 1) + 4
         return Match(np.where(is_clear, shift, 0).astype(np.int64), best, worst)
 
+    def fit_in_place(self, traces: Array) -> Array:
+        """Return each trace's correlation with the waveform, with no shift."""
+        return np.asarray(np.einsum("ij,j->i", _unit(traces), _unit(self.values)))
+
     def align(self, traces: Array, shifts: Array) -> Array:
         """Undo the `shifts`. The waveform stands in for the samples that a trace then lacks."""
         return cut(traces, shifts, self.values, np.ones(len(traces)), np.zeros(len(traces)))
 
 
-def cut(traces: Array, starts: Array, filling: Array, gain: Array, offset: Array) -> Array:
+def cut(
+    traces: Array,
+    starts: Array,
+    filling: Array,
+    gain: Array,
+    offset: Array,
+    limits: Array | None = None,
+) -> Array:
     """Return `gain` x trace + `offset` from each trace's start, in the length of `filling`.
 
-    That stands in for samples before a trace's beginning and past its end.
+    That stands in for samples before a trace's beginning and past its end. Each sample is kept
+    within its `limits` (2, samples).
     """
     # Kernels take neither half precision nor the other byte order.
     if traces.dtype not in (np.uint16, np.int16):
         traces = traces.astype(np.float32, copy=False)
     result = np.empty((len(traces), len(filling)), np.float32)
     filling, gain, offset = (np.asarray(each, np.float32) for each in (filling, gain, offset))
-    _cut(np.ascontiguousarray(traces), starts, filling, gain, offset, result)
+    limits = np.ascontiguousarray(np.empty((2, 0)) if limits is None else limits, np.float32)
+    _cut(np.ascontiguousarray(traces), starts, filling, gain, offset, limits, result)
     return result
 
 
 @kernel
 def _cut(
-    traces: Array, starts: Array, filling: Array, gain: Array, offset: Array, result: Array
+    traces: Array,
+    starts: Array,
+    filling: Array,
+    gain: Array,
+    offset: Array,
+    limits: Array,
+    result: Array,
 ) -> None:
+    lowest, highest = limits[0], limits[1]
     for row in range(len(traces)):
         start, out = starts[row], result[row]
         first = min(max(-start, 0), len(out))
@@ -112,16 +133,40 @@ def _cut(
         source, own, a, b = traces[row, start + first :], out[first:stop], gain[row], offset[row]
         for at in range(len(own)):
             own[at] = np.float32(source[at]) * a + b
+        for at in range(len(lowest)):
+            value = out[at] if out[at] > lowest[at] else lowest[at]
+            out[at] = value if value < highest[at] else highest[at]
 
 
 def misfits(correlations: Array, samples: int) -> Array:
-    """Return which traces fit less than half as well as is usual, where noise cannot be why."""
-    usual = float(np.median(correlations))
-    return np.asarray((correlations < usual / 2) & (usual * math.sqrt(samples) > 10))
+    """Return which traces fit a pattern of `samples` far worse than the good ones do.
+
+    That is half as well; or, where the good ones fit closely, with ten times their residual.
+    """
+    usual = float(np.quantile(correlations, 0.75))
+    least = max(usual / 2, min(usual - 0.15, math.sqrt(max(1 - 10 * (1 - usual**2), 0))))
+    # In a short pattern, noise alone spreads the correlations that far.
+    return np.asarray((correlations < least) & (usual * math.sqrt(samples) > 10))
+
+
+def agree(first: Array, second: Array) -> bool:
+    """Return whether two captures show one signal, at any shift, and not just noise.
+
+    Slow noise correlates well by chance. So either their changes from sample to sample must
+    correlate well, or they themselves beyond what their spectra explain (Bartlett's formula).
+    """
+    samples = min(len(first), len(second))
+    both = np.stack([first[:samples], second[:samples]])
+    size = fft.next_fast_len(2 * samples, real=True)
+    spectra, changes = (fft.rfft(_unit(each), size) for each in (both, np.diff(both)))
+    best, best_of_changes = (fft.irfft(a * b.conj(), size).max() for a, b in (spectra, changes))
+    a, b = fft.irfft(np.abs(spectra) ** 2, size)
+    chance = math.sqrt(max(a @ b, 1) / samples) * (math.sqrt(2 * math.log(samples)) + 1.5)
+    return bool(best > chance or best_of_changes > 0.6)
 
 
 def _unit(traces: Array) -> Array:
-    centred = traces.astype(np.float32)
+    centred = despiked(traces)
     centred -= centred.mean(axis=-1, keepdims=True)
     length = np.sqrt(np.einsum("...i,...i", centred, centred))[..., None]
     centred /= np.where(length > 0, length, np.float32(1))

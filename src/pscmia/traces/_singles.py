@@ -1,6 +1,8 @@
 """One model's measured captures in Zarr, before they are averaged: a chunk for each record."""
 
+from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, final
 
@@ -13,6 +15,8 @@ from pscmia._errors import InputError
 from pscmia._parallel import parallel_map
 from pscmia.traces._shift import Waveform
 
+_CHUNKS_TO_ASK = 25
+
 
 @final
 class SingleCaptures:
@@ -21,11 +25,21 @@ class SingleCaptures:
     def __init__(self, path: Path, traces: int) -> None:
         self._path, self._traces = path, traces
         self._array: zarr.Array[Any] | None = None
-        if (path / "zarr.json").exists():
-            try:
-                self._array = zarr.open_array(path, mode="r+", zarr_format=3)
-            except (ValueError, KeyError) as error:
-                raise InputError(f"{path} is damaged; restore it, or move it away") from error
+        with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+            self._array = zarr.open_array(path, mode="r+", zarr_format=3)
+
+    def recover(self, repeats: int, end: int, samples_with_end: int) -> None:
+        """Write a lost or damaged `zarr.json` again, from the size of the stored captures.
+
+        Captures of `samples_with_end` were cut around the trigger, and so end at `end`.
+        """
+        if self._array is not None or not (chunks := sorted(self._path.glob("c/*/0/0"))):
+            return
+        sizes = Counter(_unpacked_size(chunk) for chunk in chunks[:_CHUNKS_TO_ASK])
+        samples, spare = divmod(sizes.most_common(1)[0][0], 4 * repeats)
+        if spare or not samples:
+            raise InputError(f"{self._path} is damaged; restore it, or move it away")
+        self._create((repeats, samples), end if samples == samples_with_end else None)
 
     @property
     def samples(self) -> int | None:
@@ -46,17 +60,22 @@ class SingleCaptures:
 
     def write(self, row: int, captures: Array, end: int | None) -> None:
         """Store a record's captures (repeats, samples). They appear whole or not at all."""
-        if self._array is None:
-            self._array = zarr.create_array(
-                self._path,
-                shape=(self._traces, *captures.shape),
-                chunks=(1, *captures.shape),
-                dtype="float32",
-                fill_value=np.nan,
-                compressors=[BloscCodec(cname="zstd", clevel=1, shuffle="shuffle"), Crc32cCodec()],
-                attributes={"end": end},
-            )
-        self._array[row] = captures
+        array = self._create(captures.shape, end) if self._array is None else self._array
+        array[row] = captures
+
+    def _create(self, shape: tuple[int, ...], end: int | None) -> "zarr.Array[Any]":
+        """Write the metadata. Any chunks that are there stay."""
+        (self._path / "zarr.json").unlink(missing_ok=True)
+        self._array = zarr.create_array(
+            self._path,
+            shape=(self._traces, *shape),
+            chunks=(1, *shape),
+            dtype="float32",
+            fill_value=np.nan,
+            compressors=[BloscCodec(cname="zstd", clevel=1, shuffle="shuffle"), Crc32cCodec()],
+            attributes={"end": end},
+        )
+        return self._array
 
     def sum(self, row: int) -> Array:
         """Return the sum of a record's captures, aligned on the first. Infinity marks clipping."""
@@ -76,3 +95,9 @@ class SingleCaptures:
         except (ValueError, RuntimeError):
             return None
         return None if np.isnan(captures[0, 0]) else captures
+
+
+def _unpacked_size(chunk: Path) -> int:
+    """Return the bytes of a chunk's content, from the second word of its Blosc header."""
+    with chunk.open("rb") as file:
+        return int.from_bytes(file.read(8)[4:], "little")

@@ -1,6 +1,5 @@
 """One model's averaged traces in Zarr: a checksummed chunk for each block."""
 
-import shutil
 from functools import partial
 from pathlib import Path
 from typing import Any, Self, final
@@ -36,18 +35,21 @@ class TraceStore:
             group = zarr.open_group(path, mode="r+", zarr_format=3)
             self._arrays: dict[str, zarr.Array[Any]] = dict(group.arrays())
             self._codes = self._arrays["codes"]
-        except (OSError, ValueError, KeyError) as error:
+        except (OSError, ValueError, KeyError, TypeError) as error:
             raise self._damage("cannot be opened") from error
 
     @classmethod
     def ensure(
         cls, path: Path, *, traces: int, samples: int, with_ends: bool, dtype: str = "uint16"
     ) -> Self:
-        """Open the store at `path`, or put an empty one in the place of one that will not open."""
+        """Open the store at `path`, or write its metadata anew. Any chunks that are there stay."""
         try:
-            return cls(path)
+            if (store := cls(path)).has_ends or not with_ends:
+                return store
         except InputError:
-            shutil.rmtree(path, ignore_errors=True)
+            pass
+        for name in ("codes", "ends", ""):
+            (path / name / "zarr.json").unlink(missing_ok=True)
         group = zarr.create_group(path, zarr_format=3)
         # `codes` comes last: a store that has it is complete.
         shapes = {"ends": (traces,)} if with_ends else {}
@@ -63,6 +65,13 @@ class TraceStore:
                 config={"write_empty_chunks": True},
             )
         return cls(path)
+
+    @staticmethod
+    def samples_at(path: Path, traces: int) -> int | None:
+        """Return the length of the measured traces at `path`, from the size of their chunks."""
+        # A chunk is uncompressed floats, and a checksum of the same size as one.
+        values = (chunk.stat().st_size // 4 - 1 for chunk in path.glob("codes/c/*/0"))
+        return max(max(values, default=0), 0) // min(BLOCK_TRACES, traces) or None
 
     @property
     def has_ends(self) -> bool:
@@ -116,4 +125,4 @@ class TraceStore:
         return values
 
     def _damage(self, what: str) -> InputError:
-        return InputError(f"the trace store {self._path} {what}; run `pscmia capture` to mend it")
+        return InputError(f"the trace store {self._path} {what}; run `pscmia capture` to repair it")

@@ -87,6 +87,10 @@ class Traces:
         blocks = (Block(int(chosen[rows].sum()), partial(read, b, rows)) for b, rows in placed)
         return Traces(self.samples, tuple(blocks))
 
+    def read(self) -> Array:
+        """Return all rows as one array. It is for a few traces."""
+        return np.concatenate([block.read() for block in self.blocks])
+
     def map(self, task: Callable[[Array, slice], _Result], description: str) -> Iterator[_Result]:
         """Yield `task(block, its rows)` in order, computed on all cores under a progress bar."""
         results = parallel_map(lambda each: task(each[0].read(), each[1]), self._placed_blocks())

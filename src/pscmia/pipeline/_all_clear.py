@@ -1,0 +1,81 @@
+"""The positive controls that read all traces again. They run only where they can change an answer.
+
+That is before `not detected`, and before a gate passes.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from pscmia.evaluation import Metrics, PositiveControl, allowed_tpr, level_per_test
+from pscmia.pipeline._pairing import records_control
+from pscmia.pipeline._planted import planted_control
+from pscmia.pipeline._trial import Trial
+
+# Up to ten tests are made, and a sound audit must pass them all.
+_LEVEL = 0.001
+
+
+def all_clear_controls(
+    trial: Trial, power_attacks: Mapping[str, Metrics], claim: float
+) -> dict[str, PositiveControl]:
+    """Run the controls up to the first that fails. The audit would rule out an AUC over `claim`."""
+    controls: dict[str, Callable[[], PositiveControl]] = {
+        "records": lambda: records_control(trial.case),
+        "missed_leak": lambda: _missed_leak_control(trial, power_attacks, claim),
+        "planted": lambda: planted_control(trial, level_per_test(power_attacks)),
+    }
+    results = {}
+    for name, control in controls.items():
+        results[name] = control()
+        if not results[name].passed:
+            break
+    return results
+
+
+def _missed_leak_control(
+    trial: Trial, power_attacks: Mapping[str, Metrics], claim: float
+) -> PositiveControl:
+    """Look for a difference between the target's two sides that the attacks missed."""
+    for other, name, remedy in _other_routes(trial, power_attacks):
+        found = other.measure(other.scores(name))
+        by_auc = found.p_value < _LEVEL and found.auc > claim
+        if by_auc or (found.tpr_p_value < _LEVEL and found.tpr_at_1pct_fpr > allowed_tpr(claim)):
+            return PositiveControl(
+                False,
+                f"The attacks missed a difference between the target's members and non-members: "
+                f"{name} reaches an AUC of {found.auc:.3f}, and finds {found.tpr_at_1pct_fpr:.1%} "
+                f"at 1% FPR, {remedy}",
+            )
+    return PositiveControl(
+        True, "A cross-validation within the target's own traces finds no more than the attacks."
+    )
+
+
+def _other_routes(
+    trial: Trial, power_attacks: Mapping[str, Metrics]
+) -> Iterator[tuple[Trial, str, str]]:
+    """Yield a trial, an attack, and the end of the sentence that reports its success."""
+    case, recording = trial.case, trial.case.recording
+    # The emulated bench starts each capture at random.
+    were_shifted = recording.source != "emulated" and np.ptp(recording.starts[case.scored]) > 0
+    names = ("poi", "timing") if were_shifted else ("poi",)
+    for name in names:
+        if name not in power_attacks:
+            yield trial, name, f"and was not among them. Add --attack {name}."
+    within = replace(case, within_target=True)
+    for name in names if not case.folds else ():
+        yield (
+            trial.on(within),
+            name,
+            "when it is cross-validated within the target's own records. So the shadows do not "
+            "leak as the target does: check their member column, their traces and their training.",
+        )
+    if were_shifted:
+        yield (
+            trial.on(replace(within, recording=recording.as_captured())),
+            "poi",
+            "when it is cross-validated on the target's traces as they were captured. So the "
+            "alignment loses it: cut the traces to the part that leaks.",
+        )

@@ -1,0 +1,179 @@
+"""Are these the data that a trained model knows? With others, its leak would not show."""
+
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import scipy
+from scipy.special import softmax
+
+from pscmia._arrays import Array
+from pscmia._errors import InputError
+from pscmia.data import Dataset, Partition
+from pscmia.models import Graph, int8, predicted_labels
+
+_CHECKED_RECORDS = 2000
+_SEARCHED_RECORDS = 30_000
+# Cohen's kappa: 0 for a model that guesses, and 1 for one that is always right.
+_NEAR_CHANCE = 0.1
+# Another order of the classes must gain so much accuracy to be proposed.
+_CLEAR_GAIN = 0.1
+# In standard errors: a difference that no search over a few lists or scales finds by chance.
+_CLEAR = 4
+# The converter fits the input's range to training records, so few values lie half of it beyond.
+_MOST_FAR_OUTSIDE = 0.2
+_HIGHEST_TEMPERATURE = 1.5
+
+
+def range_excess(values: Array, scale: int8.Scale) -> Array:
+    """Count the values that lie far outside the input's range, and all that are not zero."""
+    low, high = scale.values(np.array([-128 - 128, 127 + 128]))
+    return np.array([np.count_nonzero((values < low) | (values > high)), np.count_nonzero(values)])
+
+
+def check_range(excess: Array, x: Array, scale: int8.Scale) -> None:
+    """Refuse data whose `range_excess` shows that quantising them would mostly clip them."""
+    if excess[0] > _MOST_FAR_OUTSIDE * excess[1]:
+        low, high = scale.values(np.array([-128, 127]))
+        raise InputError(
+            f"the model's input runs from {low:.3g} to {high:.3g}, and {excess[0] / excess[1]:.0%} "
+            f"of the values lie far outside it, so they are not scaled as in training; the data "
+            f"run from {x.min():.3g} to {x.max():.3g}, so give the --scale and --offset that were "
+            "used (--scale 0.00392157 brings bytes between 0 and 1)"
+        )
+
+
+def check_scale(path: Path, graph: Graph, data: Dataset, members: Array) -> None:
+    """Refuse members that fill only a part of the input's range, and do better filling it all."""
+    rows = _some(members, _CHECKED_RECORDS)
+    codes, labels = data.x[rows], data.labels[rows]
+    low, high = int(codes.min()), int(codes.max())
+    if graph.input_scale is None or not 0 < high - low < 0.8 * 255:
+        return
+    stretched = np.rint((codes - np.float32(low)) * (255 / (high - low)) - 128).astype(np.int8)
+    given, better = (predicted_labels(graph, each) == labels for each in (codes, stretched))
+    if better.sum() - given.sum() > _CLEAR * math.sqrt((better != given).sum()):
+        ends = graph.input_scale.values(np.array([low, high, -128, 127]))
+        raise InputError(
+            f"{path} is right on {given.mean():.0%} of its members, whose values run from "
+            f"{ends[0]:.3g} to {ends[1]:.3g}, and on {better.mean():.0%} if they run from "
+            f"{ends[2]:.3g} to {ends[3]:.3g}; they are not scaled as in training, so check --scale "
+            "and --offset"
+        )
+
+
+def check_members(path: Path, graph: Graph, data: Dataset, member: Array) -> None:
+    """Refuse the list at `path` if the model knows other rows far better than those listed."""
+    known = np.full(len(member), np.nan)
+
+    def errors(rows: Array) -> Array:
+        """Return whether the model is wrong on each row."""
+        if len(new := rows[np.isnan(known[rows])]):
+            known[new] = predicted_labels(graph, data.x[new]) != data.labels[new]
+        return known[rows]
+
+    listed = np.flatnonzero(member)
+    inside, outside = (_some(np.flatnonzero(s), _CHECKED_RECORDS) for s in (member, ~member))
+    if _is_far_better(errors(inside), errors(outside)):
+        return
+    # Classes differ in difficulty, so a list is compared with all rows of its own mix of classes.
+    sampled = _some(np.arange(len(member)), _SEARCHED_RECORDS)
+    classes, wrong = len(data.classes), errors(sampled)
+    counts = np.bincount(data.labels[sampled], minlength=classes)
+    usual = (np.bincount(data.labels[sampled], wrong, classes) / counts.clip(1))[data.labels]
+    stretch = _best_stretch(sampled, usual[sampled] - wrong, len(listed), len(member))
+    for description, other in (*_other_lists(listed, len(member)), stretch):
+        rows = _some(other[~member[other]], _CHECKED_RECORDS)
+        if len(rows) and _is_far_better(errors(rows), errors(inside), usual[rows].mean()):
+            raise InputError(
+                f"the model is right on {1 - errors(inside).mean():.1%} of the rows in {path}, and "
+                f"on {1 - errors(rows).mean():.1%} of {description}; rows count from 0, in the "
+                "order in which --data has them now"
+            )
+
+
+def _other_lists(listed: Array, count: int) -> Iterator[tuple[str, Array]]:
+    """Yield the rows that a list may have been meant to name."""
+    for step, cause in ((-1, "counts from 1"), (-2, "counts a header line"), (1, "skips a row")):
+        moved = listed + step
+        where = f"{abs(step)} {'after' if step > 0 else 'before'}"
+        yield f"the rows {where} them, so the list {cause}", moved[(moved >= 0) & (moved < count)]
+    yield "those rows counted from the end", count - 1 - listed
+    yield "the rows that it leaves out", np.setdiff1d(np.arange(count), listed)
+
+
+def _best_stretch(rows: Array, gain: Array, length: int, count: int) -> tuple[str, Array]:
+    """Return the `length` consecutive rows whose sampled `rows` have the largest sum of `gain`."""
+    sums, width = np.concatenate([[0], np.cumsum(gain)]), max(length * len(rows) // count, 1)
+    start = min(int(rows[np.argmax(sums[width:] - sums[:-width])]), count - length)
+    description = f"the rows from about {start:,} to {start + length - 1:,}"
+    return description, np.arange(start, start + length)
+
+
+def _is_far_better(errors: Array, others: Array, expected: float = 1) -> bool:
+    """Return whether `errors` are clearly under half as common as `others`, and as `expected`."""
+    rate, usual = errors.mean(), min(others.mean(), expected)
+    error = math.sqrt(usual * (1 - usual) * (1 / len(errors) + 1 / len(others)))
+    return bool(rate < usual / 2 and usual - rate > _CLEAR * error)
+
+
+def is_overconfident(logits: Array, labels: Array) -> bool:
+    """Return whether far smaller logits would clearly lower the cross-entropy of these records.
+
+    Training could have made them smaller, so that is not so for the records that it minimised the
+    loss on. It is so for others, the more the model overfits; wherever in the data its members are.
+    """
+    expected = (softmax(logits / _HIGHEST_TEMPERATURE, axis=1) * logits).sum(axis=1)
+    slope = expected - logits[np.arange(len(labels)), labels]
+    return bool(slope.sum() > 3 * np.linalg.norm(slope))
+
+
+def _some(rows: Array, most: int) -> Array:
+    """Return up to `most` of `rows`, drawn at random so that no order of the data matters."""
+    return np.sort(np.random.default_rng(0).permutation(rows)[:most])
+
+
+def check_split(
+    path: Path, graph: Graph, data: Dataset, own: Partition, shadows: Sequence[Partition]
+) -> None:
+    """Refuse a shadow that clearly knows another's members better than its own."""
+
+    def accuracy(partition: Partition) -> float:
+        rows = partition.records[partition.member]
+        return float((predicted_labels(graph, data.x[rows]) == data.labels[rows]).mean())
+
+    found = {each.model: accuracy(each) for each in shadows}
+    best = max(found, key=found.__getitem__)
+    # Over three standard errors of the difference, whatever the accuracies are.
+    if found[best] - found[own.model] > 3 / math.sqrt(len(own.member)):
+        raise InputError(
+            f"{path} fits the split of {best}, and is given as {own.model}; give the files "
+            "in the order of their splits"
+        )
+
+
+def check_learned(path: Path, graph: Graph, data: Dataset, members: Array) -> None:
+    """Refuse a model that does not know its own training records."""
+    rows, count = _some(members, _CHECKED_RECORDS), len(data.classes)
+    table = np.zeros((count, count))
+    np.add.at(table, (predicted_labels(graph, data.x[rows]), data.labels[rows]), 1 / len(rows))
+    accuracy, chance = np.trace(table), table.sum(axis=0) @ table.sum(axis=1)
+    outputs, labels = scipy.optimize.linear_sum_assignment(
+        table + 1e-9 * np.eye(count), maximize=True
+    )
+    best = table[outputs, labels].sum()
+    is_guessing = accuracy - chance <= _NEAR_CHANCE * (1 - chance)
+    if best - accuracy > _CLEAR_GAIN and best - table.sum(axis=0).max() > 0.3 * (1 - chance):
+        order = ", ".join(data.classes[label] for label in labels[:30])
+        raise InputError(
+            f"{path} is right on {accuracy:.0%} of its own members, and would be on {best:.0%} "
+            f"with its classes in the order {order}; give the order in the setting classes, and "
+            "check the data's scale and offset"
+        )
+    if is_guessing:
+        raise InputError(
+            f"{path} is right on {accuracy:.0%} of its own members, near chance ({chance:.0%}); "
+            "the likely causes are data that are not scaled as in training (--scale, --offset), "
+            "classes in another order (the setting classes), or a list of members from other data"
+        )
