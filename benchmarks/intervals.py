@@ -93,7 +93,8 @@ def main(audits="1000"):
     print("The lowest coverage over the kinds of leak:\n")
     print("| Interval |", " | ".join(SIZES), "|\n|---|" + "--:|" * len(SIZES))
     for name, row in lowest.items():
-        print(f"| `{name}` |", " | ".join("{:.1%} ({})".format(*row[t]) for t in SIZES), "|")
+        cells = ("{:.1%} ({})".format(*row[t]) if t in row else "seldom given" for t in SIZES)
+        print(f"| `{name}` |", " | ".join(cells), "|")
 
 
 if __name__ == "__main__":

@@ -44,7 +44,6 @@ def small_world(monkeypatch):
         "attacks._calibrated._JUDGES": 1,
         "attacks._difficulty.REFERENCES": 2,
         "attacks._label_only.LABEL_ONLY_REFERENCES": 2,
-        "evaluation._bootstrap._RESAMPLES": 50,
     }.items():
         monkeypatch.setattr(f"pscmia.{name}", value)
 

@@ -32,7 +32,6 @@ def small_forests():
         patch.setattr("pscmia.attacks._classifiers._TREES", 20)
         patch.setattr("pscmia.studies._budget._SHARES", (1 / 2, 1))
         patch.setattr("pscmia.attacks._calibrated._JUDGES", 1)
-        patch.setattr("pscmia.evaluation._bootstrap._RESAMPLES", 100)
         yield
 
 

@@ -20,15 +20,20 @@ class Localisation(NamedTuple):
     divergence: Array
     mean_trace: Array
 
-    def window(self, member: Array) -> slice:
-        """Return the samples that hold the divergence beyond chance, for traces of any program.
+    def excess(self, member: Array, presence: Array) -> Array:
+        """Return each sample's divergence beyond chance. `presence` is the share that has it.
 
-        Between equal groups of n0 and n1 traces, D is exponential with the mean 1/n0 + 1/n1.
+        Between equal groups of n0 and n1 traces, D is exponential with the mean 1/n0 + 1/n1. Where
+        alignment filled in for some traces, the groups' variances differ more by chance.
         """
-        samples = len(self.divergence)
-        chance = (1 / member.sum() + 1 / (~member).sum()) * np.log(20 * samples)
+        chance = (1 / member.sum() + 1 / (~member).sum()) * np.log(20 * len(self.divergence))
+        chance = chance * (3 / np.maximum(presence, 1e-3) - 1) / 2
         # Capped, since a few outliers in one group make a spike that would outweigh any leak.
-        excess = np.clip(self.divergence - chance, 0, _MOST_EXCESS * chance)
+        return np.asarray(np.clip(self.divergence - chance, 0, _MOST_EXCESS * chance))
+
+    def window(self, excess: Array) -> slice:
+        """Return the samples that hold the `excess`, for traces of any program."""
+        samples = len(self.divergence)
         length = min(LONGEST_WINDOW, samples)
         sums = np.cumsum(np.concatenate([[0], excess if excess.any() else self.divergence]))
         start = int(np.argmax(sums[length:] - sums[:-length]))

@@ -21,14 +21,16 @@ def model_weaknesses(
 ) -> Iterator[str]:
     """Yield each reason to think that the attacks on a prepared run understate the leak."""
     prepared, rows = folder.prepared, case.records.rows
-    known = case.is_target & (case.records.membership != UNKNOWN)
-    relabelled = known & (prepared_member != (case.records.membership == 1))
-    # A list that is made up of non-members alone is a deliberate test of the audit.
-    if prepared_member[known].any() and relabelled.sum() > _MOST_RELABELLED * known.sum():
-        yield (
-            f"The member column differs from the run's own split in {relabelled.sum():,} of the "
-            "target's rows. Restore it; or, if the split was wrong, prepare another run."
-        )
+    membership = case.records.membership
+    for whose, side in (("target's", case.is_target), ("shadows'", ~case.is_target)):
+        known = side & (membership != UNKNOWN)
+        relabelled = known & (prepared_member != (membership == 1))
+        # A list that is made up of non-members alone is a deliberate test of the audit.
+        if prepared_member[known].any() and relabelled.sum() > _MOST_RELABELLED * known.sum():
+            yield (
+                f"The member column differs from the run's own split in {relabelled.sum():,} of "
+                f"the {whose} rows. Restore it; or, if the split was wrong, prepare another run."
+            )
     has_own_scale = settings.model and folder.graph(TARGET).input_scale
     members = case.is_target & prepared_member
     if (

@@ -10,7 +10,16 @@ from pscmia._errors import InputError
 from pscmia.attacks import BEFORE_END, EndTemplate
 from pscmia.data import TARGET
 from pscmia.readers import Problem, Screening
-from pscmia.traces import Landmark, Traces, Waveform, cut, levels, misfits, winsorising_limits
+from pscmia.traces import (
+    Landmark,
+    Traces,
+    Waveform,
+    cut,
+    levels,
+    misfits,
+    own_levels,
+    winsorising_limits,
+)
 
 # What the traces have in common is sought in so many, from so many places on each side.
 _EXAMPLES = 128
@@ -36,6 +45,7 @@ class Alignment(NamedTuple):
     """An entry for each stored trace, and then what holds for all.
 
     A trace's aligned part begins at its entry of `starts`, which may be before the trace does.
+    `gain` and `offset` level its model, and the `own_` ones the trace by itself.
     `fit` is its correlation with what it was aligned on, and `misfit` says that this is far below
     the others'. `filling` stands in for the samples that a trace lacks, and `limits` winsorise an
     aligned trace. With `is_window`, that ends with the inference and is at most the paper's window.
@@ -47,6 +57,8 @@ class Alignment(NamedTuple):
     starts: Array
     gain: Array
     offset: Array
+    own_gain: Array
+    own_offset: Array
     fit: Array
     misfit: Array
     checksum: Array
@@ -91,6 +103,7 @@ def align(stored: Traces, screened: Screening, models: Array, ends: Ends) -> Ali
         raise InputError(f"no trace can be used ({counts}); check the scope's range and cables")
     own, traces = models[sound], stored.take(sound)
     gain, offset = levels(screened.mean[sound], screened.swing[sound], own)
+    steadying = own_levels(screened.mean[sound], screened.swing[sound], gain, offset)
     chosen, nothing = example_rows(own, stored.samples), np.zeros(stored.samples, np.float32)
     still = np.zeros(chosen.sum(), np.int64)
     examples = cut(traces.take(chosen).read(), still, nothing, gain[chosen], offset[chosen])
@@ -121,7 +134,7 @@ def align(stored: Traces, screened: Screening, models: Array, ends: Ends) -> Ali
 
     return Alignment(
         problems,
-        *map(for_all_rows, (shifts.starts, gain, offset, shifts.fit, misfit)),
+        *map(for_all_rows, (shifts.starts, gain, offset, *steadying, shifts.fit, misfit)),
         checksum=screened.checksum,
         filling=filling,
         limits=winsorising_limits(aligned),

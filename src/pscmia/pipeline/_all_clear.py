@@ -3,7 +3,7 @@
 That is before `not detected`, and before a gate passes.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -18,17 +18,20 @@ _LEVEL = 0.001
 
 
 def all_clear_controls(
-    trial: Trial, power_attacks: Mapping[str, Metrics], claim: float
+    trial: Trial, power_attacks: Mapping[str, Metrics], claim: float, done: Collection[str]
 ) -> dict[str, PositiveControl]:
-    """Run the controls up to the first that fails. The audit would rule out an AUC over `claim`."""
+    """Run the controls that are not `done`, up to the first that fails.
+
+    If they pass, the audit will rule out an AUC above `claim`.
+    """
     controls: dict[str, Callable[[], PositiveControl]] = {
         "records": lambda: records_control(trial.case),
         "missed_leak": lambda: _missed_leak_control(trial, power_attacks, claim),
         "planted": lambda: planted_control(trial, level_per_test(power_attacks)),
     }
     results = {}
-    for name, control in controls.items():
-        results[name] = control()
+    for name in (name for name in controls if name not in done):
+        results[name] = controls[name]()
         if not results[name].passed:
             break
     return results
@@ -59,8 +62,8 @@ def _other_routes(
     """Yield a trial, an attack, and the end of the sentence that reports its success."""
     case, recording = trial.case, trial.case.recording
     # The emulated bench starts each capture at random.
-    were_shifted = recording.source != "emulated" and np.ptp(recording.starts[case.scored]) > 0
-    names = ("poi", "timing") if were_shifted else ("poi",)
+    starts = recording.starts[case.scored] * (recording.source != "emulated")
+    names = ("poi", "timing") if np.ptp(starts) else ("poi",)
     for name in names:
         if name not in power_attacks:
             yield trial, name, f"and was not among them. Add --attack {name}."
@@ -72,7 +75,7 @@ def _other_routes(
             "when it is cross-validated within the target's own records. So the shadows do not "
             "leak as the target does: check their member column, their traces and their training.",
         )
-    if were_shifted:
+    if starts.any():
         yield (
             trial.on(replace(within, recording=recording.as_captured())),
             "poi",

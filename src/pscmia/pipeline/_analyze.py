@@ -26,6 +26,7 @@ from pscmia.pipeline._cache import code_key, content_key
 from pscmia.pipeline._case import Case
 from pscmia.pipeline._folder import REPORT_HTML, REPORT_JSON, RESULTS, SCORES, RunFolder
 from pscmia.pipeline._observations import Observations
+from pscmia.pipeline._pairing import records_control
 from pscmia.pipeline._records import prepared_membership
 from pscmia.pipeline._references import References
 from pscmia.pipeline._result import AuditResult
@@ -84,7 +85,7 @@ def _results(folder: RunFolder, settings: Settings, case: Case) -> dict[str, Arr
     metrics = {name: trial.measure(each) for name, each in scores.items() if len(member)}
     power = {name: each for name, each in metrics.items() if ATTACKS[name].sees is Evidence.POWER}
     match, groups = prepared and prepared.shadows, trial.sample.groups
-    weaknesses, is_our_split = list(trace_weaknesses(case)), False
+    weaknesses, is_our_split = list(trace_weaknesses(case, observed.excess)), False
     if prepared:
         split = prepared_membership(folder, rows)
         weaknesses += model_weaknesses(folder, settings, case, split)
@@ -104,8 +105,8 @@ def _results(folder: RunFolder, settings: Settings, case: Case) -> dict[str, Arr
         gate=gate(settings.max_auc, power, finding) if settings.max_auc else None,
         notes=(
             *([_KERNELS] if prepared and (match or settings.layers) else []),
-            *(text for text in finding.weaknesses if text not in finding.reason),
             *case.notes(),
+            *(text for text in finding.weaknesses if text not in finding.reason),
             *_balance_notes(
                 rows.label[trial.distinct], trial.sample.labels, classes, bool(prepared)
             ),
@@ -174,6 +175,14 @@ def _verdict(
     """Return the finding, and the positive controls that it called for."""
     controls, doubt = {"device": device_control(trial.case)}, trial.case.order_doubt()
 
+    # Measured traces that belong to other records also understate a leak that is found.
+    if (
+        controls["device"].passed
+        and trial.case.has_models
+        and trial.case.recording.source != "emulated"
+    ):
+        controls["records"] = records_control(trial.case)
+
     def finding() -> Finding:
         failures = [each.detail for each in controls.values() if not each.passed]
         known = [*failures, *weaknesses]
@@ -181,9 +190,9 @@ def _verdict(
 
     first = finding()
     if first.verdict is Verdict.NOT_DETECTED:
-        controls |= all_clear_controls(trial, power, highest_auc(power)[1])
+        controls |= all_clear_controls(trial, power, highest_auc(power)[1], controls)
     elif max_auc and gate(max_auc, power, first).passed:
-        controls |= all_clear_controls(trial, power, max_auc)
+        controls |= all_clear_controls(trial, power, max_auc, controls)
     return finding(), controls
 
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from itertools import groupby
 from pathlib import Path
 from typing import TypeAlias
 
@@ -181,7 +182,12 @@ def _traces_of(listed: Records, path: Path, records: Path, select: str | None) -
                 f"{path} has {file.traces} traces, and {records} has {rows} rows{turned}; "
                 "give one row for each trace"
             )
-        check_samples(path, traces := Traces.from_file(file), listed)
+        # Sums and random draws go block by block, so a run's own blocks give its own scores.
+        parts = [len(list(own)) for _, own in groupby(listed.rows.model)]
+        is_like_a_run = listed.rows.inputs.size and len(parts) == len(set(listed.rows.model))
+        check_samples(
+            path, traces := Traces.from_file(file, parts if is_like_a_run else ()), listed
+        )
         yield traces
 
 

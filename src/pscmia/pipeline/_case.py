@@ -49,6 +49,11 @@ class Case:
             *vars(rows).values(), *known, traces, self.seed, self.as_prepared, self.file
         )
 
+    @property
+    def has_models(self) -> bool:
+        """Whether the rows are those of a prepared run."""
+        return bool(self.records.rows.inputs.size)
+
     @cached_property
     def scored(self) -> Array:
         """Whether each row is one of the target's that can be scored."""
@@ -133,7 +138,7 @@ class Case:
             )
         if not self.as_prepared and self.file is None:
             yield "records.csv was edited, and the attacks' figures follow its member column."
-        if not self.as_prepared and self.file is not None and self.records.rows.inputs.size:
+        if not self.as_prepared and self.file is not None and self.has_models:
             yield (
                 "The records are not as `prepare` wrote them. Each row was paired with the trace "
                 "at the same place in the file: if you sorted one, sort the other alike."
@@ -163,6 +168,12 @@ class Case:
         member = self.records.membership[profiling] == 1
         if member.all() or not member.any():
             whose = "the target's rows" if self._cross_validates else "the shadows"
+            if lost := Problem.count(self.recording.problems[self._teaching]):
+                counts = ", ".join(f"{count:,} {name}" for name, count in lost.items())
+                raise InputError(
+                    f"{whose} lack members or non-members with a usable trace ({counts}); look at "
+                    "them with `pscmia traces info --plot`"
+                )
             raise InputError(
                 f"{whose} lack members or non-members, so there is nothing to learn from; check "
                 "the member column"

@@ -1,7 +1,7 @@
 """Are these the data that a trained model knows? With others, its leak would not show."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -73,42 +73,43 @@ def check_members(path: Path, graph: Graph, data: Dataset, member: Array) -> Non
             known[new] = predicted_labels(graph, data.x[new]) != data.labels[new]
         return known[rows]
 
-    listed = np.flatnonzero(member)
-    inside, outside = (_some(np.flatnonzero(s), _CHECKED_RECORDS) for s in (member, ~member))
-    if _is_far_better(errors(inside), errors(outside)):
-        return
-    # Classes differ in difficulty, so a list is compared with all rows of its own mix of classes.
-    sampled = _some(np.arange(len(member)), _SEARCHED_RECORDS)
-    classes, wrong = len(data.classes), errors(sampled)
-    counts = np.bincount(data.labels[sampled], minlength=classes)
-    usual = (np.bincount(data.labels[sampled], wrong, classes) / counts.clip(1))[data.labels]
-    stretch = _best_stretch(sampled, usual[sampled] - wrong, len(listed), len(member))
-    for description, other in (*_other_lists(listed, len(member)), stretch):
-        rows = _some(other[~member[other]], _CHECKED_RECORDS)
-        if len(rows) and _is_far_better(errors(rows), errors(inside), usual[rows].mean()):
+    def refuse_if_better(
+        listed: Array, other: Array, description: str, expected: float = 1
+    ) -> None:
+        own, rows = (_some(each, _CHECKED_RECORDS) for each in (listed, other[~member[other]]))
+        if len(rows) and _is_far_better(errors(rows), errors(own), expected):
             raise InputError(
-                f"the model is right on {1 - errors(inside).mean():.1%} of the rows in {path}, and "
-                f"on {1 - errors(rows).mean():.1%} of {description}; rows count from 0, in the "
-                "order in which --data has them now"
+                f"the model is right on {1 - errors(own).mean():.1%} of {len(listed):,} rows in "
+                f"{path}, and on {1 - errors(rows).mean():.1%} of {description}; rows count from "
+                "0, in the order in which --data has them now"
             )
 
+    listed, unlisted, count = np.flatnonzero(member), np.flatnonzero(~member), len(member)
+    refuse_if_better(listed, unlisted, "the rows that it leaves out")
+    # A row that was added to the data, or taken out, moves only those after it.
+    for part in (1, 2, 4, 8):
+        tail = listed[-max(len(listed) // part, 1) :]
+        for step in (-1, 1, -2):
+            where = f"the rows {abs(step)} {'after' if step > 0 else 'before'} them"
+            cause = ", as if the list counted from 1" if (part, step) == (1, -1) else ""
+            refuse_if_better(tail, (tail + step).clip(0, count - 1), where + cause)
+    if _is_far_better(*(errors(_some(each, _CHECKED_RECORDS)) for each in (listed, unlisted))):
+        return
+    refuse_if_better(listed, count - 1 - listed, "those rows counted from the end")
+    # Classes differ in difficulty, so a stretch is compared with all rows of its own classes.
+    sampled, classes = _some(np.arange(count), _SEARCHED_RECORDS), len(data.classes)
+    counts = np.bincount(data.labels[sampled], minlength=classes).clip(1)
+    usual = (np.bincount(data.labels[sampled], errors(sampled), classes) / counts)[data.labels]
+    stretch = _best_stretch(sampled, usual[sampled] - errors(sampled), len(listed), count)
+    description = f"the rows from about {stretch[0]:,} to {stretch[-1]:,}"
+    refuse_if_better(listed, stretch, description, usual[stretch].mean())
 
-def _other_lists(listed: Array, count: int) -> Iterator[tuple[str, Array]]:
-    """Yield the rows that a list may have been meant to name."""
-    for step, cause in ((-1, "counts from 1"), (-2, "counts a header line"), (1, "skips a row")):
-        moved = listed + step
-        where = f"{abs(step)} {'after' if step > 0 else 'before'}"
-        yield f"the rows {where} them, so the list {cause}", moved[(moved >= 0) & (moved < count)]
-    yield "those rows counted from the end", count - 1 - listed
-    yield "the rows that it leaves out", np.setdiff1d(np.arange(count), listed)
 
-
-def _best_stretch(rows: Array, gain: Array, length: int, count: int) -> tuple[str, Array]:
+def _best_stretch(rows: Array, gain: Array, length: int, count: int) -> Array:
     """Return the `length` consecutive rows whose sampled `rows` have the largest sum of `gain`."""
     sums, width = np.concatenate([[0], np.cumsum(gain)]), max(length * len(rows) // count, 1)
     start = min(int(rows[np.argmax(sums[width:] - sums[:-width])]), count - length)
-    description = f"the rows from about {start:,} to {start + length - 1:,}"
-    return description, np.arange(start, start + length)
+    return np.arange(start, start + length)
 
 
 def _is_far_better(errors: Array, others: Array, expected: float = 1) -> bool:

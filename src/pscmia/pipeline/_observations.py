@@ -88,7 +88,13 @@ class Observations:
         """The part of an aligned trace that attacks get: the paper's window, or the KL curve's."""
         if self.recording.ends_with_inference:
             return slice(0, self.recording.length)
-        return self.localisation.window(self.sides.member)
+        return self.localisation.window(self.excess)
+
+    @cached_property
+    def excess(self) -> Array:
+        """The KL curve beyond chance."""
+        profiling, _, member = self.sides
+        return self.localisation.excess(member, self.recording.presence(profiling))
 
     def windows(self, *, target: bool) -> Traces:
         """Return that part of the scored rows' traces, or of the profiling rows'."""
@@ -130,9 +136,10 @@ class Observations:
             return self.recording.shifts(chosen)
         if kind.reads is Part.ALL_SAMPLES:
             return self.recording.aligned(chosen, winsorised=True)
-        # Loops are found by their waveform, which a branch moves far outside a sample's range.
-        read = self.recording.aligned if kind.needs_models else self._aligned
-        return read(chosen, self._span(kind))
+        if kind.needs_models:
+            # Loops are found by their waveform, which a branch moves far outside a sample's range.
+            return self.recording.aligned(chosen, self._span(kind), steadied=True)
+        return self._aligned(chosen, self._span(kind))
 
     def _span(self, kind: type[Attack]) -> slice:
         """The KL curve's window may cut into the loops that hold the logits, so they get more."""

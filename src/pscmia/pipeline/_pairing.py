@@ -42,7 +42,8 @@ class _Agreement(NamedTuple):
     def error(self) -> float:
         """The standard error. The repeats of a record are not independent."""
         sums = np.bincount(self.records, self.products - self.value)
-        return max(float(np.linalg.norm(sums)) / len(self.rows), 0.5 / np.sqrt(len(self.rows)))
+        # A few products can be alike by chance. Those of unrelated values have a variance of 1.
+        return float(max(np.linalg.norm(sums), 0.8 * np.sqrt(len(self.rows))) / len(self.rows))
 
     def is_below(self, other: "_Agreement", share: float) -> bool:
         margin = _CLEAR * np.hypot(self.error, other.error)
@@ -56,7 +57,7 @@ def records_control(case: Case) -> PositiveControl:
     class, which need not show; but then it may not show for some rows and not for others. Nor may
     the traces show the membership of other rows.
     """
-    rows, has_models = case.records.rows, bool(case.records.rows.logits.size)
+    rows, has_models = case.records.rows, case.has_models
     facts = _of_logits(rows.logits) if has_models else _of_classes(rows.label)
     slips = {} if has_models else dict(_slips(len(rows.label)))
     slipped = np.array([case.records.membership[order] for order in slips.values()]).T

@@ -131,17 +131,34 @@ class Recording:
         return self.alignment.starts
 
     def aligned(
-        self, chosen: Array, span: slice = slice(None), *, winsorised: bool = False
+        self,
+        chosen: Array,
+        span: slice = slice(None),
+        *,
+        winsorised: bool = False,
+        steadied: bool = False,
     ) -> Traces:
-        """Return the samples `span` of the `chosen` traces, aligned and at one level."""
+        """Return the samples `span` of the `chosen` traces, aligned and at one level.
+
+        That level is each model's. If the bench wanders, `steadied` brings each trace to it by
+        itself, and so also removes any leak in a trace's overall level.
+        """
         alignment = self.alignment
         starts, filling = alignment.starts[chosen] + (span.start or 0), alignment.filling[span]
         gain, offset = alignment.gain[chosen], alignment.offset[chosen]
+        if steadied:
+            gain, offset = alignment.own_gain[chosen], alignment.own_offset[chosen]
         limits = alignment.limits[:, span] if winsorised else None
         return self.load(chosen).changed(
             lambda block, rows: cut(block, starts[rows], filling, gain[rows], offset[rows], limits),
             len(filling),
         )
+
+    def presence(self, chosen: Array) -> Array:
+        """Return the share of the `chosen` traces that has each aligned sample."""
+        starts, places = np.sort(self.starts[chosen]), np.arange(self.length)
+        first, stop = (np.searchsorted(starts, edge - places) for edge in (0, self.samples))
+        return np.asarray((stop - first) / len(starts))
 
     def as_captured(self) -> Self:
         """Return the recording with no trace shifted or cut."""

@@ -16,6 +16,7 @@ from pscmia.traces import agree
 # on. Real traces from a ChipWhisperer reach 0.9.
 _LEAST_FIT = 1 / 3
 _MOST_LEFT_OUT = 0.1
+_MOST_LACKING = 0.1
 _MOST_COPIES = 0.02
 _PAIRS = 5
 
@@ -48,12 +49,20 @@ def _why_unlike(case: Case, model: str, own: Array) -> str:
     )
 
 
-def trace_weaknesses(case: Case) -> Iterator[str]:
-    """Yield each fault of the traces that could hide a leak."""
+def trace_weaknesses(case: Case, excess: Array) -> Iterator[str]:
+    """Yield each fault of the traces that could hide a leak. `excess` says where they leak."""
     alignment, records = case.recording.alignment, case.record_numbers
     for whose, side in (("target's", case.is_target), ("shadows'", ~case.is_target)):
         if not case.usable[side].all():
             yield from _left_out(case, whose, side)
+    lacking = case.recording.presence(case.scored) < 0.75
+    leaks_there = excess[lacking].sum() > excess.sum() / 4
+    if leaks_there or lacking.mean() > _MOST_LACKING:
+        which = ", which leak in the others" if leaks_there else ""
+        yield (
+            f"The target's traces are misaligned so far that many lack {lacking.sum():,} of the "
+            f"{len(lacking):,} samples{which}. Capture all traces with the same trigger and delay."
+        )
     if alignment.is_saturated:
         yield (
             "Many traces end at one and the same extreme value, so the scope clipped their peaks, "

@@ -2,7 +2,7 @@
 
 from pscmia.traces._align import add_repeats, match_template
 from pscmia.traces._landmark import Landmark
-from pscmia.traces._level import levels, winsorising_limits
+from pscmia.traces._level import levels, own_levels, winsorising_limits
 from pscmia.traces._moments import Moments, moments
 from pscmia.traces._pca import PrincipalComponents, Projection
 from pscmia.traces._shift import Waveform, agree, cut, misfits
@@ -29,5 +29,6 @@ __all__ = [
     "match_template",
     "misfits",
     "moments",
+    "own_levels",
     "winsorising_limits",
 ]

@@ -7,6 +7,8 @@ from pscmia._arrays import Array
 # A trace counts towards its model's level if its swing and its mean are within so much of the
 # median trace's, as a share of that swing.
 _TYPICAL = 0.25
+# On a steady bench, nearly all are within so much.
+_STEADY = 0.05
 # Winsorising leaves so many times a sample's usual range on each side of it: 6.6 standard
 # deviations from the mean of normal noise.
 _RANGES = 1.5
@@ -25,6 +27,20 @@ def levels(mean: Array, swing: Array, models: Array) -> tuple[Array, Array]:
     mean, swing = np.array([_level(mean[rows], swing[rows]) for rows in own]).T
     gain = swing[group[0]] / swing
     return gain[group], (mean[group[0]] - gain * mean)[group]
+
+
+def own_levels(mean: Array, swing: Array, gain: Array, offset: Array) -> tuple[Array, Array]:
+    """Return a gain and an offset that level each trace by itself, given those of `levels`.
+
+    Where the bench is steady, they are those. A trace's own would then only add noise.
+    """
+    mean, swing = gain * mean + offset, gain * swing
+    usual_mean, usual_swing = np.median(mean), np.median(swing)
+    wander = np.maximum(np.abs(mean - usual_mean), np.abs(swing - usual_swing)) / usual_swing
+    if np.quantile(wander, 0.95) < _STEADY:
+        return gain, offset
+    correction = usual_swing / swing
+    return gain * correction, (offset - mean) * correction + usual_mean
 
 
 def _level(mean: Array, swing: Array) -> tuple[float, float]:

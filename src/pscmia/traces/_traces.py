@@ -43,9 +43,17 @@ class Traces:
         return cls(array.shape[1], tuple(blocks))
 
     @classmethod
-    def from_file(cls, file: TraceFile) -> Self:
-        """Wrap an open file."""
-        blocks = (Block(b - a, partial(file.read, a, b)) for a, b in file.spans())
+    def from_file(cls, file: TraceFile, parts: Sequence[int] = ()) -> Self:
+        """Wrap an open file. With the lengths of `parts`, each is cut into blocks as a store is."""
+        spans = file.spans()
+        if parts:
+            starts = accumulate(parts, initial=0)
+            spans = [
+                (start + a, start + b)
+                for start, length in zip(starts, parts, strict=False)
+                for a, b in file._replace(traces=length, stride=1).spans()
+            ]
+        blocks = (Block(b - a, partial(file.read, a, b)) for a, b in spans)
         return cls(file.samples, tuple(blocks))
 
     @classmethod
