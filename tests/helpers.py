@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import zarr
 
 from pscmia.boards import BOARDS
 from pscmia.models import convolutional, fully_connected
@@ -100,3 +101,9 @@ def write_csv(path, rows, **dialect):
 def contents(folder):
     files = (path for path in folder.rglob("*") if path.is_file() and path.suffix != ".lock")
     return {path.relative_to(folder): path.read_bytes() for path in files}
+
+
+def stored_traces(run):
+    """Return a run's own traces as one array, in the order of its records."""
+    stores = sorted((run / "traces").iterdir())
+    return np.concatenate([zarr.open_array(path / "codes", mode="r")[:] for path in stores])

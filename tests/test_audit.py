@@ -153,7 +153,7 @@ def test_the_shuffled_control_catches_a_pipeline_that_sees_the_answer(run, monke
     honest = Trial.scores
 
     def leaky(trial, name):
-        scores, case = honest(trial, name), trial._case
+        scores, case = honest(trial, name), trial.case
         return scores._replace(values=scores.values + 9 * case.records.membership[case.scored])
 
     monkeypatch.setattr(Trial, "scores", leaky)
@@ -189,8 +189,9 @@ def test_output_attacks_alone_are_inconclusive(run):
 def test_a_model_that_learned_nothing_is_not_detected_and_never_called_safe(tmp_path):
     data = save_noise(tmp_path / "noise.npz", each=1800)
     settings = SMALL | {"training": {"epochs": 1, "learning_rate": 1e-9}}
-    result = pscmia.audit(data=data, out=tmp_path / "run", **settings)
-    assert result.verdict == "not detected"
+    result = pscmia.audit(data=data, out=tmp_path / "run", max_auc=0.6, **settings)
+    assert (result.verdict, result.gate.passed) == ("not detected", True)
+    assert list(result.positive_controls) == ["device", "records", "missed_leak", "planted"]
     text = re.sub(r"<style>.*</style>|<[^>]*>", "", result.html, flags=re.DOTALL)
     assert "is ruled out" in text
     assert "does not prove" in text

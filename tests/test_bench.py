@@ -105,8 +105,8 @@ def test_template_matching_finds_every_end_on_the_other_device(setting, repeats)
     assert len(set(truth.ends)) > 30, "captures start at random"
     assert 1.01 < truth.codes.std() / target.codes.std() < 1.1, "the devices differ a little"
     template = EndTemplate(board.window).fit(Traces.from_array(profiling.codes), profiling.ends)
-    starts, unalignable = template.window_starts(Traces.from_array(target.codes))
-    assert not unalignable.any()
+    starts, fit = template.window_starts(Traces.from_array(target.codes))
+    assert fit.min() > 0.9
     np.testing.assert_array_equal(starts + board.window, truth.ends)
 
 

@@ -245,7 +245,7 @@ def test_a_damaged_capture_is_taken_again_and_a_lost_average_needs_no_scope(tiny
     (store.with_suffix(".singles.zarr") / "c/3/0/0").write_bytes(b"damaged")
     scope = plug_in(STM32F3)
     pscmia.capture(tiny, scope="chipwhisperer")
-    assert scope.happened["inference"] == 6 + 2
+    assert scope.happened["inference"] == 6 + 2 + 2
 
 
 @pytest.mark.parametrize(

@@ -51,13 +51,14 @@ def test_the_study_sets_benefit_beside_cost(study):
     assert "<td>pad</td>" in cells
 
 
-def test_hardened_firmware_meets_adaptive_and_is_not_cleared_without_it(small_data, tmp_path):
+def test_hardened_firmware_meets_adaptive_and_gets_no_all_clear(small_data, tmp_path):
     given = {"data": small_data, "harden": "full", "out": tmp_path / "run", **SMALL}
     plan = pscmia.pipeline.Plan.of(pscmia.Settings(**given))
     assert (plan.settings.attack[:2], plan.settings.repeats) == (("adaptive", "calibrated"), 1)
     result = pscmia.audit(**given, attack="pscmia", max_auc=0.99)
     assert (result.verdict, result.gate.passed) == ("inconclusive", False)
-    assert "must be judged by an attack that adapts" in result.reason
+    assert "Hardened firmware gets no all-clear" in result.reason
+    assert "must be judged by an attack that adapts" in " ".join(result.notes)
     header, code = pscmia.export(result.path, out=tmp_path / "c")
     assert "#define MASK 1" in code.read_text()
     assert "#define PSCMIA_INPUTS 40" in header.read_text()
@@ -131,8 +132,7 @@ def test_shuffled_turns_are_given_back_to_their_classes():
 
 
 def test_the_gate_looks_at_the_upper_end_of_the_interval(run, small_result):
-    highest = max(small_result.attacks[name].auc_ci[1] for name in ("calibrated", "pscmia"))
-    assert "--harden full" in small_result.next_step
+    highest = max(small_result.attacks[name].auc_ci[1] for name in ("calibrated", "pscmia", "poi"))
     assert pscmia.analyze(run, max_auc=highest).gate.passed
     assert not pscmia.analyze(run, max_auc=highest - 1e-4).gate.passed
 

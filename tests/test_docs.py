@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import zarr
 from doc_pages import PAGES, blocks, follow
+from helpers import stored_traces
 
 from pscmia.data import Source, load_dataset
 from pscmia.importers import load_model
@@ -66,9 +66,7 @@ def readers_files(small_result, tmp_path, monkeypatch):
         'model = "model.tflite"\ndata = "data.npz"\nmembers = "members.txt"\nattack = "pscmia"'
     )
     run = shutil.copytree(small_result.path, tmp_path / "RUN")
-    stores = sorted((run / "traces").iterdir())
-    parts = [zarr.open_array(path / "codes", mode="r")[:, -1500:] for path in stores]
-    np.save("traces.npy", np.concatenate(parts))
+    np.save("traces.npy", stored_traces(run)[:, -1500:])
     shutil.copy(run / "records.csv", tmp_path)
 
 

@@ -1,11 +1,21 @@
 from dataclasses import astuple, replace
 
+import intervals
 import numpy as np
 import pytest
 from scipy.stats import binomtest, norm
 from sklearn.metrics import roc_auc_score, roc_curve
 
-from pscmia.evaluation import Sample, balanced_rows, epsilon_bound, failed, input_only, judge, share
+from pscmia.evaluation import (
+    Sample,
+    balanced_rows,
+    epsilon_bound,
+    failed,
+    gate,
+    input_only,
+    judge,
+    share,
+)
 
 
 def metrics_of(scores, member, threshold=0.5):
@@ -24,8 +34,8 @@ def test_metrics_equal_scikit_learns_with_and_without_ties(digits):
     counts = metrics.tpr_at_1pct_fpr_counts
     assert astuple(counts) == (500 * tpr[fpr <= 0.01][-1], 500, 500 * fpr[fpr <= 0.01][-1], 500)
     for name in ("fpr", "recall", "accuracy"):
-        variances = {n: (v := getattr(metrics, n)) * (1 - v) / 500 for n in ("fpr", "recall")}
-        width = 2 * 1.96 * np.sqrt(variances.get(name, sum(variances.values()) / 4))
+        value = getattr(metrics, name)
+        width = 2 * 1.96 * np.sqrt(value * (1 - value) / (1000 if name == "accuracy" else 500))
         assert np.ptp(getattr(metrics, f"{name}_ci")) == pytest.approx(width, rel=0.2)
     assert metrics.fpr == (scores[1::2] > 1).mean()
     assert metrics.recall == (scores[::2] > 1).mean()
@@ -46,42 +56,110 @@ def test_equal_scores_are_no_evidence():
 
 def test_the_interval_covers_the_true_auc():
     member, rng = np.arange(200) % 2 == 0, np.random.default_rng(0)
-    intervals = np.array(
-        [metrics_of(rng.normal(size=200) + member, member).auc_ci for _ in range(60)]
-    )
+    ends = np.array([metrics_of(rng.normal(size=200) + member, member).auc_ci for _ in range(60)])
     truth = norm.cdf(1 / np.sqrt(2))
-    assert ((intervals[:, 0] < truth) & (truth < intervals[:, 1])).sum() >= 53
-    assert np.ptp(intervals, axis=1).mean() == pytest.approx(0.13, abs=0.015)
+    assert ((ends[:, 0] < truth) & (truth < ends[:, 1])).sum() >= 53
+    assert np.ptp(ends, axis=1).mean() == pytest.approx(0.13, abs=0.015)
 
 
-def attack(auc, high, p_value):
-    blank = metrics_of(np.zeros(4), np.arange(4) % 2 == 0)
-    return replace(blank, auc=auc, auc_ci=(2 * auc - high, high), p_value=p_value)
+@pytest.mark.parametrize("size", ["digits", "24 people a side"])
+def test_every_interval_covers_the_truth_where_few_members_leak(size, monkeypatch):
+    monkeypatch.setattr("pscmia.evaluation._metrics._PERMUTATIONS", 100)
+    covered = intervals.coverage(intervals.SIZES[size], intervals.LEAKS["sparse"], 150)
+    assert min(covered.values()) >= 0.9, covered
+    assert covered["tpr_at_0_1pct_fpr"] >= 0.95
+
+
+def test_no_interval_collapses_on_a_perfect_attack():
+    member = np.arange(8) % 2 == 0
+    metrics = metrics_of(1.0 * member, member)
+    assert metrics.auc_ci == pytest.approx((0.025**0.25, 1))
+    assert metrics.fpr_ci == pytest.approx((0, 1 - 0.025**0.25))
+    assert metrics.tpr_at_0_1pct_fpr_ci == (0, 1)
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_the_tpr_test_finds_a_few_exposed_members_and_keeps_its_level(grouped, monkeypatch):
+    monkeypatch.setattr("pscmia.evaluation._metrics._PERMUTATIONS", 1000)
+    at, rng = np.arange(1000), np.random.default_rng(0)
+    sample = Sample(at % 2 == 0, 0 * at, "a", 0, groups=at % 500 if grouped else None)
+    scores = rng.normal(size=1000)
+    scores[:60:2], scores[60:120:2] = 9, -9
+    metrics = sample.measure(scores, 0)
+    assert metrics.tpr_p_value < 0.002 < 0.05 < metrics.p_value
+    by_chance = [sample.measure(rng.normal(size=1000), 0).tpr_p_value for _ in range(600)]
+    assert np.mean(np.array(by_chance) < 0.05) <= 0.07
+
+
+SAMPLE = Sample(np.arange(400) % 2 == 0, np.zeros(400, int), "a", 0)
+
+
+def attack(auc, high, p_value, tpr=0.01, tpr_p_value=0.5):
+    figures = {"auc": auc, "auc_ci": (2 * auc - high, high), "tpr_at_1pct_fpr": tpr}
+    p_values = {"p_value": p_value, "reversed_p_value": 1 - p_value, "tpr_p_value": tpr_p_value}
+    return replace(SAMPLE.measure(np.zeros(400), 0), **figures, **p_values)
+
+
+def named(attacks):
+    return {f"attack{index}": attack(*figures) for index, figures in enumerate(attacks)}
 
 
 @pytest.mark.parametrize(
-    ("attacks", "known", "verdict", "words"),
+    ("attacks", "verdict", "words"),
     [
-        ([(0.54, 0.58, 0.03)], True, "leaks", "p = 0.030"),
-        ([(0.54, 0.58, 0.03), (0.5, 0.54, 0.5)], True, "not detected", "above 0.580 is ruled out"),
-        ([(0.5, 0.54, 0.5), (0.7, 0.74, 1e-9)], True, "leaks", "attack1 attack"),
-        ([(0.51, 0.5432, 0.3)], True, "not detected", "above 0.544 is ruled out"),
-        ([(0.53, 0.60, 0.2)], True, "inconclusive", "0.60 cannot be ruled out"),
-        ([], True, "inconclusive", "No power attack ran"),
-        ([], False, "inconclusive", "membership is unknown"),
+        ([(0.54, 0.58, 0.015)], "leaks", "p = 0.030"),
+        ([(0.54, 0.58, 0.03)], "not detected", "above 0.580 is ruled out"),
+        ([(0.54, 0.58, 0.015), (0.5, 0.54, 0.5)], "not detected", "above 0.580 is ruled out"),
+        ([(0.5, 0.54, 0.5), (0.7, 0.74, 1e-9)], "leaks", "attack1 attack"),
+        ([(0.5, 0.54, 0.5, 0.08, 1e-5)], "leaks", "members for"),
+        ([(0.51, 0.5432, 0.3)], "not detected", "above 0.544 is ruled out"),
+        ([(0.4, 0.45, 0.999), (0.5, 0.54, 0.5)], "inconclusive", "attack0 run the wrong way"),
+        ([(0.53, 0.60, 0.2)], "inconclusive", "400 were evaluated, and about 600 are needed"),
+        ([], "inconclusive", "No power attack ran"),
     ],
 )
-def test_the_verdict_follows_its_table(attacks, known, verdict, words):
-    power = {f"attack{index}": attack(*figures) for index, figures in enumerate(attacks)}
-    finding = judge(power, {}, membership_known=known)
+def test_the_verdict_follows_its_table(attacks, verdict, words):
+    finding = judge(named(attacks), {}, SAMPLE)
     assert finding.verdict == verdict
     assert words in finding.reason
 
 
+@pytest.mark.parametrize(
+    ("figures", "weaknesses", "limit", "passed"),
+    [
+        ((0.499, 0.53, 0.5), [], 0.58, True),
+        ((0.499, 0.53, 0.5), ["A gap."], 0.58, False),
+        ((0.535, 0.57, 0.01), [], 0.58, True),
+        ((0.535, 0.57, 0.01), ["A gap."], 0.58, False),
+        ((0.53, 0.617, 0.2), [], 0.7, True),
+        ((0.53, 0.617, 0.2), [], 0.61, False),
+        ((0.52, 0.55, 0.1, 0.08, 1e-5), [], 0.58, False),
+        ((0.52, 0.55, 0.1, 0.08, 1e-5), [], 0.7, True),
+        ((0.01, 0.02, 1.0), [], 0.58, False),
+    ],
+)
+def test_the_gate_passes_just_a_sound_audit_within_its_limit(figures, weaknesses, limit, passed):
+    power = named([figures])
+    assert gate(limit, power, judge(power, {}, SAMPLE, weaknesses=weaknesses)).passed == passed
+
+
+@pytest.mark.parametrize(
+    ("groups", "words"), [(None, "6 evaluated records"), (np.arange(400) % 4, "4 evaluated groups")]
+)
+def test_too_few_for_significance_pass_no_gate_and_learn_how_many_are_needed(groups, words):
+    count = 6 if groups is None else 400
+    sample = Sample(SAMPLE.member[:count], SAMPLE.labels[:count], "a", 0, groups=groups)
+    power = {"perfect": sample.measure(1.0 * sample.member, 0.5)}
+    finding = judge(power, {}, sample)
+    assert (finding.verdict, gate(1, power, finding).passed) == ("inconclusive", False)
+    assert words in finding.reason
+    assert "at least 8" in finding.reason
+
+
 @pytest.mark.parametrize(("p_value", "verdict"), [(0.004, "inconclusive"), (0.006, "leaks")])
-def test_a_failed_control_overrules_any_attack(p_value, verdict):
+def test_a_failed_negative_control_overrules_any_attack(p_value, verdict):
     controls = {"input_only": attack(0.56, 0.6, p_value)}
-    finding = judge({"a": attack(0.9, 0.92, 1e-30)}, controls, membership_known=True)
+    finding = judge({"a": attack(0.9, 0.92, 1e-30)}, controls, SAMPLE)
     assert finding.verdict == verdict
     assert ("differ in themselves" in finding.reason) == (verdict == "inconclusive")
 
@@ -160,14 +238,14 @@ def test_input_only_does_not_mistake_a_patient_for_a_flaw():
     assert fails(0, 3)
 
 
-def test_a_shares_interval_is_wilsons_and_counts_like_records_once():
+def test_a_shares_interval_is_clopper_and_pearsons_and_counts_like_records_once():
     hits, ones = np.arange(200) < 150, np.ones(200)
-    wilson = binomtest(150, 200).proportion_ci(method="wilson")
-    assert share(hits, ones, None)[1] == pytest.approx(wilson)
-    assert np.ptp(share(hits, ones, np.arange(200) // 10)[1]) > 3 * np.ptp(wilson)
+    exact = binomtest(150, 200).proportion_ci()
+    assert share(hits, ones, None)[1] == pytest.approx(exact)
+    assert np.ptp(share(hits, ones, np.arange(200) // 10)[1]) > 3 * np.ptp(exact)
 
 
-def test_badly_matched_shadows_turn_only_not_detected_into_inconclusive():
+def test_a_weakness_turns_only_not_detected_into_inconclusive():
     for figures, verdict in (((0.5, 0.53, 0.5), "inconclusive"), ((0.7, 0.74, 1e-9), "leaks")):
-        finding = judge({"a": attack(*figures)}, {}, membership_known=True, weakness="a gap.")
+        finding = judge({"a": attack(*figures)}, {}, SAMPLE, weaknesses=["A gap."])
         assert finding.verdict == verdict

@@ -5,8 +5,7 @@ import json
 import calibrate
 import numpy as np
 import pytest
-import zarr
-from helpers import contents, read_csv, read_npz, real_data, write_csv
+from helpers import contents, read_csv, read_npz, real_data, stored_traces, write_csv
 from scipy.ndimage import gaussian_filter1d
 
 import pscmia
@@ -205,12 +204,19 @@ def test_drift_never_poses_as_leakage(analyze, models):
         assert result.verdict == "leaks"
 
 
-def test_the_order_test_sees_blocks_and_trends_and_little_else():
+def test_the_order_test_sees_blocks_trends_and_periods_and_little_else():
     at, rng = np.arange(600), np.random.default_rng(0)
-    labels = at % 2
-    for member in (at < 300, abs(at - 300) < 150, at // 10 % 2 == 0, (at < 300) ^ (labels == 0)):
+    labels = rng.integers(2, size=600)
+    blocks = at < 300, abs(at - 300) < 150, at // 10 % 2 == 0, (at < 300) ^ (labels == 0)
+    periods = (
+        at % 2 == 0,
+        at % 3 == 0,
+        at % 4 < 2,
+        np.isin(at % 7, (0, 2, 3)),
+        (at % 2 == 0) ^ (rng.random(600) < 0.3),
+    )
+    for member in (*blocks, *periods):
         assert order_p_value(member, labels) < 1e-6
-    assert order_p_value(at % 2 == 0, at // 2 % 3) > 0.1
     assert (
         np.mean([order_p_value(rng.random(600) < 0.3, labels) < 0.01 for _ in range(1000)]) < 0.02
     )
@@ -258,10 +264,7 @@ def test_another_file_under_the_same_name_is_analysed_afresh(analyze):
 
 
 def test_a_prepared_run_takes_traces_from_elsewhere_in_any_order(run, small_result, tmp_path):
-    stores = sorted((run / "traces").iterdir())
-    traces = np.concatenate(
-        [zarr.open_array(path / "codes", mode="r")[:, -5000:] for path in stores]
-    )
+    traces = stored_traces(run)[:, -5000:]
     np.save(path := tmp_path / "traces.npy", traces)
     kept = contents(run / "traces")
     result = pscmia.analyze(run, traces=path)

@@ -23,6 +23,7 @@ from pscmia.data import (
     set_aside,
     split,
 )
+from pscmia.importers import load_model
 from pscmia.pipeline import load_inputs
 
 TABLE = "age,weight,label,group\n31,60.5,ill,ann\n45,72.25,well,bob\n52,81,ill,ann\n"
@@ -277,3 +278,23 @@ def test_a_grouped_unbalanced_table_with_a_tiny_class_is_audited(tmp_path):
         for r in read_csv(result.path / "records.csv")
     }
     assert len(sides) == len({patient for patient, *_ in sides})
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_damaged_array_header_gets_a_clear_error_wherever_it_is_read(tmp_path, seed):
+    rng, path = np.random.default_rng(seed), tmp_path / "a.npy"
+    np.save(path, np.zeros((4, 2)))
+    content = bytearray(path.read_bytes())
+    content[content.index(b"}")] = b"({'"[seed]
+    path.write_bytes(content)
+    with zipfile.ZipFile(tmp_path / "a.npz", "w") as archive:
+        for name in ("x.npy", "y.npy", "graph.npy"):
+            archive.writestr(name, bytes(content))
+    data = Dataset.from_arrays(rng.normal(size=(4, 2)), np.arange(4) % 2)
+    for read in (
+        lambda: load_dataset(str(tmp_path / "a.npz")),
+        lambda: read_members(path, data),
+        lambda: load_model(tmp_path / "a.npz"),
+    ):
+        with pytest.raises(InputError, match=r"a\.np[yz]"):
+            read()

@@ -14,7 +14,7 @@ from watch import make_data
 
 import pscmia
 from pscmia import InputError
-from pscmia.data import load_dataset, model_inputs
+from pscmia.data import Dataset, load_dataset, model_inputs, set_aside
 from pscmia.importers import load_model
 from pscmia.importers._tflite import read_tflite
 from pscmia.models import (
@@ -210,6 +210,8 @@ def test_a_trained_model_is_audited_with_matched_shadows_or_with_ones_own(outsid
     assert (result.verdict, result.target.members, result.shadows.members) == ("leaks", 400, 400)
     assert result.target.train_accuracy > 0.99
     assert result.shadows.matched
+    assert result.epsilon is None, "the list is no toss of a coin"
+    assert not any("surer" in note for note in result.notes)
     assert result.attacks["correctness"].auc == pytest.approx(0.75, abs=0.03)
     assert "pscmia&#39;s own kernels" in result.html
     report = (result.path / "report.json").read_text()
@@ -262,7 +264,8 @@ def test_data_that_do_not_fit_the_model_are_refused_with_the_cause(outside, tmp_
     np.testing.assert_array_equal(inputs(y=renamed, classes=["z", "a"]).labels, clean.labels)
     for arguments, words in (
         ({"x": shifted}, "the data are int32.*--scale and --offset"),
-        ({"x": x + 50}, "near chance.*not scaled as in training.*another order.*other data"),
+        ({"x": x + 50}, "far outside it"),
+        ({"x": x[:, ::-1]}, "near chance.*not scaled as in training.*another order.*other data"),
         ({"y": renamed}, "100% with its classes in the order z, a"),
         ({"x": x[:, :39]}, r"the shape \(39,\), and the model takes \(40,\)"),
         ({"y": np.arange(2000) % 3}, "tells 2 classes apart, and the data have 3"),
@@ -318,3 +321,64 @@ def test_the_watch_example(tmp_path):
     assert result.target.train_accuracy > result.target.test_accuracy > 3 / 7
     assert 60 <= result.groups <= 70
     assert "kind depthwise; size 3; bits 4" in result.html
+
+
+@pytest.fixture
+def plan(outside, tmp_path):
+    """Plan the audit of the `outside` model after a change to its files."""
+    given, (x, y) = outside[0], read_npz(outside[0]["data"]).values()
+
+    def call(change, run=lambda settings: Plan.of(resolve_settings(None, settings))):
+        changed = {"x": x, "y": y, "members": np.arange(0, 2000, 5)}
+        changed |= change(**changed)
+        np.savetxt(tmp_path / "members.txt", changed.pop("members"))
+        np.savez(tmp_path / "data.npz", **changed)
+        return run(given | {"data": tmp_path / "data.npz", "members": tmp_path / "members.txt"})
+
+    return call
+
+
+def reordered(order):
+    return lambda x, y, members: {"x": x[order], "y": y[order]}
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda members, **_: {"members": members + 1}, "as if the list counted from 1"),
+        (lambda members, **_: {"members": members + 2}, "the rows 2 before them"),
+        (lambda members, **_: {"members": members + 5}, "subtract 1 if the list counts from 1"),
+        (reordered(np.delete(range(2000), 1501)), "of 100 rows in .* 1 before them"),
+        (reordered(np.arange(2000)[::-1]), "100.0% of"),
+        (reordered(np.argsort(np.arange(2000) % 5 != 0, kind="stable")), r"rows from about \d to"),
+        (lambda x, **_: {"x": 255 * x}, "far outside it, so they are not scaled as in training"),
+        (lambda x, **_: {"x": x / 20}, "if they run from .* check --scale"),
+    ],
+)
+def test_a_list_or_a_scale_that_is_not_the_models_is_refused(plan, change, words):
+    with pytest.raises(InputError, match=words):
+        plan(change)
+
+
+def test_a_list_for_another_order_of_the_data_gets_no_all_clear(plan, tmp_path):
+    """The model is right on 60% of any rows, so the list is not refused as near chance."""
+    options = QUICK | {"attack": "poi", "max_auc": 0.9, "training": {"epochs": 2}}
+    shuffled = reordered(np.random.default_rng(1).permutation(2000))
+    result = plan(shuffled, lambda given: pscmia.audit(**given, **options, out=tmp_path / "run"))
+    assert (result.verdict, result.gate.passed) == ("inconclusive", False)
+    assert "may belong to another order of the data" in result.reason
+
+
+def test_the_train_size_that_a_refusal_advises_works():
+    x, member = (
+        np.random.default_rng(0).integers(-99, 99, (569, 9), np.int8),
+        np.arange(569) % 5 > 0,
+    )
+    split = partial(set_aside, Dataset.from_arrays(x, x[:, 0] > 25), member, shadows=4, seed=0)
+    for size in (112, 114, 5000):
+        with pytest.raises(InputError, match=r"use --train-size \d+ or less") as refusal:
+            split(captured=size)
+        advised = int(str(refusal.value).split()[-3])
+        assert advised > 80
+        for smaller in (advised, advised - 1, advised // 2):
+            assert split(captured=smaller).partitions[-1].member.sum() == smaller

@@ -1,17 +1,20 @@
 """What `capture` does with a `TraceSource` that misbehaves."""
 
+import shutil
 from collections import Counter
 
 import numpy as np
 import pytest
 import zarr
-from helpers import read_npz, save_noise
+from helpers import contents, read_npz, save_noise
+from scipy.ndimage import gaussian_filter1d
 
 import pscmia
 from pscmia import CaptureError, InputError, Shot
 from pscmia.models import integer_logits
 from pscmia.pipeline import RunFolder
 
+TINY = {"shadows": 1, "hidden": [8], "repeats": 4}
 WAVE = np.random.default_rng(0).normal(0, 5, 400)
 
 
@@ -35,7 +38,7 @@ class Scope:
 @pytest.fixture
 def prepared(tmp_path):
     data = save_noise(tmp_path / "x.npz", each=20)
-    return pscmia.prepare(data=data, out=tmp_path / "run", shadows=1, hidden=[8], repeats=4)
+    return pscmia.prepare(data=data, out=tmp_path / "run", **TINY)
 
 
 def time_out(*_):
@@ -56,7 +59,8 @@ def test_faults_are_tried_again_and_repeats_are_aligned_and_kept_singly(prepared
     faults = [*FAULTS.values(), lambda shot: shot._replace(trace=shot.trace[1:])]
     scope = Scope(lambda shot, _, tries: faults[tries - 2](shot) if 2 <= tries < 9 else shot)
     pscmia.capture(prepared, scope=scope)
-    assert set(scope.tries.values()) == {4 + len(faults)}
+    # Each model's first record is captured twice more, to check the bench.
+    assert Counter(scope.tries.values()) == {4 + len(faults): 38, 6 + len(faults): 2}
     singles, store = sorted((prepared / "traces").glob("target-*"))
     singles, sums = zarr.open_array(singles, mode="r")[:], zarr.open_array(store / "codes")[:]
     assert singles.shape == (20, 4, 300)
@@ -70,7 +74,7 @@ def test_a_lasting_fault_stops_the_capture_with_its_cause(prepared, words):
     scope = Scope(lambda shot, *_: FAULTS[words](shot))
     with pytest.raises(InputError, match=f"stopped: .*{words}"):
         pscmia.capture(prepared, scope=scope)
-    assert max(scope.tries.values()) <= 32
+    assert max(scope.tries.values()) <= (2 + 4) * 8
 
 
 def test_a_record_that_always_clips_is_left_out_and_counted(prepared):
@@ -85,3 +89,97 @@ def test_records_that_a_broken_bench_clipped_are_captured_again(prepared):
         pscmia.capture(prepared, scope=Scope(lambda shot, *_: FAULTS["clips"](shot)))
     result = pscmia.analyze(pscmia.capture(prepared, scope=Scope()), attack="loss")
     assert result.traces.left_out == {}
+
+
+def noise(smoothing):
+    rng = np.random.default_rng(1)
+    return lambda shot, *_: shot._replace(trace=gaussian_filter1d(rng.normal(size=300), smoothing))
+
+
+@pytest.mark.parametrize("smoothing", [0.01, 3])
+def test_an_unplugged_probe_stops_the_capture_before_anything_changes(prepared, smoothing):
+    before, scope = contents(pscmia.capture(prepared)), Scope(noise(smoothing))
+    with pytest.raises(InputError, match="two captures of one input do not agree"):
+        pscmia.capture(prepared, scope=scope)
+    assert (scope.tries.total(), contents(prepared)) == (6, before)
+
+
+def test_a_probe_that_comes_off_stops_the_capture_and_no_noise_is_kept(prepared):
+    off = noise(0.01)
+    scope = Scope(lambda shot, *_: off(shot) if len(scope.tries) > 7 else shot)
+    with pytest.raises(InputError, match="do not agree"):
+        pscmia.capture(prepared, scope=scope)
+    assert len(list(prepared.glob("traces/*.singles.zarr/c/*"))) == 7
+
+
+def test_an_overload_value_is_captured_again(prepared):
+    def overload(shot, _, tries):
+        shot.trace[5] += 9.9e37 * (tries == 4)
+        return shot
+
+    result = pscmia.analyze(pscmia.capture(prepared, scope=Scope(overload)), attack="loss")
+    assert result.traces.left_out == {}
+
+
+def unplugged(*_):
+    raise AssertionError("nothing should be captured again")
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda singles, _: (singles / "zarr.json").unlink(),
+        lambda singles, _: (singles / "zarr.json").write_text("{"),
+        lambda singles, sums: [(singles / "zarr.json").unlink(), shutil.rmtree(sums)],
+        lambda _, sums: (sums / "zarr.json").unlink(),
+    ],
+    ids=["missing", "damaged", "and the sums", "of the sums"],
+)
+def test_lost_metadata_costs_no_capture(prepared, damage):
+    expected = contents(pscmia.capture(prepared, scope=Scope()) / "traces")
+    damage(*sorted(prepared.glob("traces/target-*")))
+    pscmia.capture(prepared, scope=Scope(unplugged))
+    assert contents(prepared / "traces") == expected
+
+
+def test_sums_whose_single_captures_were_deleted_are_never_overwritten(prepared):
+    singles, sums = sorted(pscmia.capture(prepared, scope=Scope()).glob("traces/target-*"))
+    shutil.rmtree(singles)
+    expected = contents(prepared / "traces")
+    (sums / "codes/zarr.json").unlink()
+    pscmia.capture(prepared, scope=Scope(unplugged))
+    assert contents(prepared / "traces") == expected
+
+
+@pytest.mark.parametrize("release", ["this", "another"])
+def test_a_measured_folders_lost_files_are_restored_as_they_were(prepared, monkeypatch, release):
+    settings = {"data": prepared.parent / "x.npz", "out": prepared, **TINY}
+    shutil.rmtree(pscmia.capture(prepared, scope=Scope()) / "cache")
+    expected = contents(prepared)
+    if release == "another":
+        monkeypatch.setattr("pscmia.pipeline._plan.code_key", lambda _: "other code")
+    monkeypatch.setattr("pscmia.models.training.train", None)
+    (prepared / "firmware/target.hex").unlink()
+    pscmia.capture(prepared, scope=Scope(unplugged))
+    assert contents(prepared) == expected
+    for name in ("inputs.npz", "records.csv", "firmware/shadow1.hex", "firmware/shadow1.elf"):
+        (prepared / name).unlink()
+    with pytest.raises(InputError, match="`pscmia prepare` again with the same settings"):
+        pscmia.analyze(prepared)
+    for change in ({"seed": 1}, {"hidden": [9]}, {"training": {"epochs": 3}}):
+        with pytest.raises(InputError, match="would orphan"):
+            pscmia.prepare(**settings | change)
+    pscmia.prepare(**settings)
+    assert contents(prepared) == expected
+
+
+def test_a_measured_model_that_would_come_out_differently_is_not_replaced(tmp_path):
+    settings = {"data": save_noise(tmp_path / "x.npz", each=20), "out": tmp_path / "run", **TINY}
+    settings["training"] = {"dp_epsilon": 8.0, "epochs": 2}
+    run = pscmia.capture(pscmia.prepare(**settings), scope=Scope())
+    shutil.rmtree(run / "cache")
+    (run / "models/target.npz").unlink()
+    firmware = contents(run / "firmware")
+    with pytest.raises(InputError, match=r"target\.npz cannot be made again"):
+        pscmia.prepare(**settings)
+    assert contents(run / "firmware") == firmware

@@ -4,11 +4,12 @@ import json
 import os
 import shutil
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import SMALL, contents, read_csv, read_npz, write_csv
+from helpers import SMALL, contents, read_csv, read_npz, stored_traces, write_csv
 from pydantic_core import to_json
 
 import pscmia
@@ -172,8 +173,8 @@ def test_one_process_works_in_a_folder_at_a_time(run):
 def test_a_later_format_and_names_that_leave_the_folder_are_refused(run):
     edit_manifest(run, lambda manifest: manifest["written"].update({"../other.txt": ["00"]}))
     assert_refused(run, lambda: pscmia.analyze(run), "is damaged")
-    edit_manifest(run, lambda manifest: manifest.update(format=3))
-    assert_refused(run, lambda: pscmia.analyze(run), "has format 3.*upgrade")
+    edit_manifest(run, lambda manifest: manifest.update(format=4))
+    assert_refused(run, lambda: pscmia.analyze(run), "has format 4.*upgrade")
 
 
 def test_records_as_a_spreadsheet_saves_them_give_the_same_figures(run, small_result):
@@ -203,3 +204,24 @@ def test_records_as_a_spreadsheet_saves_them_give_the_same_figures(run, small_re
 def test_other_changes_to_the_records_are_refused(run, change, words):
     write_csv(run / "records.csv", change(read_csv(run / "records.csv")))
     assert_refused(run, lambda: pscmia.analyze(run), words)
+
+
+@pytest.mark.parametrize("format", [2, 3])
+def test_what_imported_traces_depend_on_is_never_replaced(run, small_data, tmp_path, format):
+    np.save(tmp_path / "traces.npy", stored_traces(run)[:, -600:])
+    pscmia.analyze(run, traces=tmp_path / "traces.npy", attack="loss")
+    if format == 2:
+        edit_manifest(run, lambda manifest: manifest.update(format=2, has_imported_traces=False))
+    else:
+        pscmia.analyze(run, attack="loss")
+    settings = {"data": small_data, "out": run, **SMALL}
+    for change in ({"seed": 1}, {"hidden": [9]}, {"harden": "delay"}):
+        assert_refused(run, partial(pscmia.prepare, **settings | change), "would orphan")
+    assert pscmia.prepare(**settings) == run
+
+
+def test_the_report_of_traces_without_models_is_not_replaced_by_an_audit(run, audit, tmp_path):
+    np.save(tmp_path / "traces.npy", stored_traces(run)[:, -600:])
+    files = {"traces": tmp_path / "traces.npy", "records": run / "records.csv"}
+    out = pscmia.analyze(**files, attack="timing", out=tmp_path / "out").path
+    assert_refused(out, lambda: audit(out=out), "has analysed measured traces")

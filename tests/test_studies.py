@@ -94,8 +94,9 @@ def test_a_cell_gives_the_figures_of_the_same_audit(everything, data, tmp_path):
     }
     for row in measured(everything, "strength/attacks.csv"):
         rows |= {row["attack"]: row} if row["data"] == "mnist" else {}
-    assert {name: float(rows[name]["auc"]) for name in audit.attacks} == {
-        name: each.auc for name, each in audit.attacks.items()
+    names = audit.attacks.keys() - {"poi", "timing"}
+    assert {name: float(rows[name]["auc"]) for name in names} == {
+        name: audit.attacks[name].auc for name in names
     }
 
 

@@ -84,7 +84,7 @@ class LinearDiscriminant(Attack):
     def fit(self, profiling: Candidates, member: Array) -> Self:
         assert profiling.traces is not None
         self._points, labels = _Points.of(profiling.traces), profiling.labels
-        self._terms = _select(profiling.traces, self._points, labels, member)
+        self._terms = _select(profiling.traces, self._points, labels, member, _alike(profiling))
         values = self._values(profiling)
         # A class that the profiling rows lack takes the mean of all.
         self._means = {label: values[labels == label].mean(axis=0) for label in np.unique(labels)}
@@ -133,7 +133,16 @@ class Timing(LinearDiscriminant):
     reads = Part.SHIFT
 
 
-def _select(traces: Traces, points: _Points, labels: Array, member: Array) -> _Terms:
+def _alike(profiling: Candidates) -> float:
+    """Return how many rows a typical row shares its model and its record or group with."""
+    keys = [
+        np.unique(each, return_inverse=True)[1] for each in (profiling.models, profiling.groups)
+    ]
+    sizes = np.unique(keys, axis=1, return_counts=True)[1]
+    return float((sizes**2).sum() / sizes.sum())
+
+
+def _select(traces: Traces, points: _Points, labels: Array, member: Array, alike: float) -> _Terms:
     """Return the points whose mean or variance differs by membership, overall or in one class."""
     names, label = np.unique(labels, return_inverse=True)
     width = len(points.of_direction)
@@ -159,9 +168,11 @@ def _select(traces: Traces, points: _Points, labels: Array, member: Array) -> _T
     t = (precision * difference).sum(axis=0) / np.sqrt(precision.sum(axis=0))
     # Traces have longer tails than normal noise, which makes variances differ more by chance.
     unequal = np.log(variance[1] / variance[0]) / np.sqrt((4 / freedom).sum())
-    overall = _strongest(t, _MOST_POINTS["mean"], _FEWEST_POINTS)
-    squared = _strongest(unequal, _MOST_POINTS["variance"])
-    by_class = (difference * np.sqrt(precision)).ravel()
+    # Rows that are alike count as fewer. The t of a typical point, which does not leak, tells.
+    spread = np.clip(np.median(np.abs(t)) / NormalDist().inv_cdf(0.75), 1, np.sqrt(alike))
+    overall = _strongest(t / spread, _MOST_POINTS["mean"], _FEWEST_POINTS)
+    squared = _strongest(unequal / spread, _MOST_POINTS["variance"])
+    by_class = (difference * np.sqrt(precision)).ravel() / spread
     own_class, own = np.divmod(
         _strongest(by_class, _MOST_POINTS["class"] * (len(names) > 1)), width
     )

@@ -165,14 +165,17 @@ class Sample(NamedTuple):
             return [1, 1, 1]
         stats, inside, outside = scipy.stats, scores[self.member], scores[~self.member]
         if self.groups is None:
-            p_values = [
+            by_rank = [
                 stats.mannwhitneyu(inside, outside, alternative=side).pvalue
                 for side in ("greater", "less")
             ]
             # So many members are found just if the highest scores hold few enough non-members.
             found = true_positives(inside, outside, TESTED_FPR)[0]
             highest = found + allowed_alarms(len(outside), TESTED_FPR)
-            p_values.append(stats.hypergeom.sf(found - 1, len(scores), len(inside), highest))
+            by_tpr = stats.hypergeom.sf(found - 1, len(scores), len(inside), highest)
+            # With ties the first two are approximate, and could be below what any order allows.
+            least = 1 / scipy.special.comb(len(scores), len(inside))
+            p_values = np.maximum([*by_rank, by_tpr], least)
         else:
             ranks = stats.rankdata(scores) / len(scores)
             # A leak that goes deeper than that is plain in the AUC.
@@ -182,7 +185,7 @@ class Sample(NamedTuple):
                 total = centred @ member
                 return np.stack([total, -total, rate(member, ~member)])
 
-            p_values = self.permutation_p_values(statistics, _PERMUTATIONS).tolist()
+            p_values = self.permutation_p_values(statistics, _PERMUTATIONS)
         z = stats.norm.isf(p_values) / np.sqrt(self.inflation)
         return [float(each) for each in stats.norm.sf(z)]
 

@@ -113,9 +113,11 @@ def align(stored: Traces, screened: Screening, models: Array, ends: Ends) -> Ali
             traces.take(own == own[0]), told[sound[: len(told)]]
         )
         shifts = _Shifts(*template.window_starts(traces), len(template.pattern), ends.window, True)
+    elif known := _on_a_known_end(traces, examples, ends):
+        shifts = known
     else:
-        known = _on_a_known_end(traces, examples, ends)
-        shifts = known or _on_what_they_share(traces, examples, own[chosen] != TARGET)
+        shifts = _on_what_they_share(traces, examples, own[chosen] != TARGET)
+        shifts = shifts._replace(starts=_around_typical(shifts.starts, own != TARGET))
 
     misfit = misfits(shifts.fit, shifts.fitted)
     # Where most of a model's traces do not fit, the fault is not theirs. A control will say so.
@@ -171,7 +173,7 @@ def _on_what_they_share(traces: Traces, examples: Array, is_shadow: Array) -> _S
         places -= waveform.match(examples).shift if waveform else 0
         if (places != np.median(places)).mean() > 0.1:
             places, fit = landmark.match(traces)
-            return _Shifts(_around_typical(places), fit, len(landmark.pattern), samples)
+            return _Shifts(places, fit, len(landmark.pattern), samples)
     if waveform is None:
         mean = Waveform(profiling.mean(axis=0))
         fit = traces.gather(lambda block, _: mean.fit_in_place(block), "Aligning")
@@ -180,15 +182,16 @@ def _on_what_they_share(traces: Traces, examples: Array, is_shadow: Array) -> _S
     shifts, best, worst = map(np.concatenate, zip(*matches, strict=True))
     # An inverted trace may fit fairly well half a clock later, but its mirror image fits better.
     fit = np.where(1 - worst**2 < 0.7 * (1 - best**2), worst, best)
-    return _Shifts(_around_typical(shifts), fit, samples, samples)
+    return _Shifts(shifts, fit, samples, samples)
 
 
-def _around_typical(shifts: Array) -> Array:
-    """Around the typical trace, at least half of the traces have each sample.
+def _around_typical(shifts: Array, is_shadow: Array) -> Array:
+    """Count shifts from the typical profiling trace, so that at least half have each sample.
 
     Where only the filling stood in, a group would have no variance, and the KL curve a false peak.
+    And a leak at the edge of the shadows' traces stays in view, even if the target's lack it.
     """
-    return np.asarray(shifts - int(np.median(shifts)))
+    return np.asarray(shifts - int(np.median(shifts[is_shadow] if is_shadow.any() else shifts)))
 
 
 def _mean_where_present(aligned: Array) -> Array:

@@ -48,19 +48,24 @@ def check_scale(path: Path, graph: Graph, data: Dataset, members: Array) -> None
     """Refuse members that fill only a part of the input's range, and do better filling it all."""
     rows = _some(members, _CHECKED_RECORDS)
     codes, labels = data.x[rows], data.labels[rows]
-    low, high = int(codes.min()), int(codes.max())
-    if graph.input_scale is None or not 0 < high - low < 0.8 * 255:
+    low, high, scale = int(codes.min()), int(codes.max()), graph.input_scale
+    if scale is None or not 0 < high - low < 0.8 * 255:
         return
-    stretched = np.rint((codes - np.float32(low)) * (255 / (high - low)) - 128).astype(np.int8)
-    given, better = (predicted_labels(graph, each) == labels for each in (codes, stretched))
-    if better.sum() - given.sum() > _CLEAR * math.sqrt((better != given).sum()):
-        ends = graph.input_scale.values(np.array([low, high, -128, 127]))
-        raise InputError(
-            f"{path} is right on {given.mean():.0%} of its members, whose values run from "
-            f"{ends[0]:.3g} to {ends[1]:.3g}, and on {better.mean():.0%} if they run from "
-            f"{ends[2]:.3g} to {ends[3]:.3g}; they are not scaled as in training, so check --scale "
-            "and --offset"
-        )
+    values, (bottom, top) = scale.values(codes), scale.values(np.array([-128, 127]))
+    least, most = values.min(), values.max()
+    # By a scale and an offset, or by a scale alone.
+    stretched = [(values - least) * ((top - bottom) / (most - least)) + bottom]
+    stretched += [values * (top / most)] if most > 0 else []
+    given = predicted_labels(graph, codes) == labels
+    for other in stretched:
+        better = predicted_labels(graph, scale.codes(other)) == labels
+        if better.sum() - given.sum() > _CLEAR * math.sqrt((better != given).sum()):
+            raise InputError(
+                f"{path} is right on {given.mean():.0%} of its members, whose values run from "
+                f"{least:.3g} to {most:.3g}, and on {better.mean():.0%} if they run from "
+                f"{other.min():.3g} to {other.max():.3g}; they are not scaled as in training, so "
+                "check --scale and --offset"
+            )
 
 
 def check_members(path: Path, graph: Graph, data: Dataset, member: Array) -> None:
@@ -93,7 +98,8 @@ def check_members(path: Path, graph: Graph, data: Dataset, member: Array) -> Non
             where = f"the rows {abs(step)} {'after' if step > 0 else 'before'} them"
             cause = ", as if the list counted from 1" if (part, step) == (1, -1) else ""
             refuse_if_better(tail, (tail + step).clip(0, count - 1), where + cause)
-    if _is_far_better(*(errors(_some(each, _CHECKED_RECORDS)) for each in (listed, unlisted))):
+    inside, outside = (errors(_some(each, _CHECKED_RECORDS)) for each in (listed, unlisted))
+    if _is_far_better(inside, outside):
         return
     refuse_if_better(listed, count - 1 - listed, "those rows counted from the end")
     # Classes differ in difficulty, so a stretch is compared with all rows of its own classes.
@@ -154,17 +160,14 @@ def check_split(
         )
 
 
-def check_learned(path: Path, graph: Graph, data: Dataset, members: Array) -> None:
-    """Refuse a model that does not know its own training records."""
-    rows, count = _some(members, _CHECKED_RECORDS), len(data.classes)
-    table = np.zeros((count, count))
-    np.add.at(table, (predicted_labels(graph, data.x[rows]), data.labels[rows]), 1 / len(rows))
+def check_class_order(path: Path, graph: Graph, data: Dataset, members: Array) -> None:
+    """Refuse a model that would know its training records if its outputs meant other classes."""
+    table = _confusion(graph, data, members)
     accuracy, chance = np.trace(table), table.sum(axis=0) @ table.sum(axis=1)
     outputs, labels = scipy.optimize.linear_sum_assignment(
-        table + 1e-9 * np.eye(count), maximize=True
+        table + 1e-9 * np.eye(len(table)), maximize=True
     )
     best = table[outputs, labels].sum()
-    is_guessing = accuracy - chance <= _NEAR_CHANCE * (1 - chance)
     if best - accuracy > _CLEAR_GAIN and best - table.sum(axis=0).max() > 0.3 * (1 - chance):
         order = ", ".join(data.classes[label] for label in labels[:30])
         raise InputError(
@@ -172,9 +175,23 @@ def check_learned(path: Path, graph: Graph, data: Dataset, members: Array) -> No
             f"with its classes in the order {order}; give the order in the setting classes, and "
             "check the data's scale and offset"
         )
-    if is_guessing:
+
+
+def check_learned(path: Path, graph: Graph, data: Dataset, members: Array) -> None:
+    """Refuse a model that does not know its own training records."""
+    table = _confusion(graph, data, members)
+    accuracy, chance = np.trace(table), table.sum(axis=0) @ table.sum(axis=1)
+    if accuracy - chance <= _NEAR_CHANCE * (1 - chance):
         raise InputError(
             f"{path} is right on {accuracy:.0%} of its own members, near chance ({chance:.0%}); "
             "the likely causes are data that are not scaled as in training (--scale, --offset), "
             "classes in another order (the setting classes), or a list of members from other data"
         )
+
+
+def _confusion(graph: Graph, data: Dataset, members: Array) -> Array:
+    """Return the share of `members` with each predicted class (row) and true class (column)."""
+    rows, count = _some(members, _CHECKED_RECORDS), len(data.classes)
+    table = np.zeros((count, count))
+    np.add.at(table, (predicted_labels(graph, data.x[rows]), data.labels[rows]), 1 / len(rows))
+    return table

@@ -12,6 +12,8 @@ from pscmia.pipeline._case import Case
 
 # In standard errors. Many comparisons are made, and a sound audit must pass them all.
 _CLEAR = 4
+# Folds score each other, so a correlation that is only chance has a long tail.
+_CLEAR_SLIP = 5.5
 _BEST_FACTS = 3
 _MOST_CLASSES = 8
 _LAGS = (-3, -2, -1, 1, 2, 3)
@@ -73,7 +75,7 @@ def records_control(case: Case) -> PositiveControl:
         readings[model] = reading = _Agreement(np.flatnonzero(own), records, products)
         for column, slip in enumerate(slips, start=facts.shape[1]):
             other = reading._replace(products=products[:, column])
-            if other.value > (_CLEAR + 0.5) * other.error:
+            if other.value > _CLEAR_SLIP * other.error:
                 return PositiveControl(
                     False,
                     f"The traces of {model} do not belong to their rows: they show the membership "

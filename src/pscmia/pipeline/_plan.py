@@ -24,7 +24,13 @@ from pscmia.data import (
 from pscmia.firmware import build_firmware
 from pscmia.models import ARCHITECTURES, Graph, Recipe, custom, recipe_for
 from pscmia.pipeline._cache import code_key, content_key
-from pscmia.pipeline._data_fit import check_learned, check_members, check_scale, check_split
+from pscmia.pipeline._data_fit import (
+    check_class_order,
+    check_learned,
+    check_members,
+    check_scale,
+    check_split,
+)
 from pscmia.pipeline._imported import (
     given_inputs,
     handed_in,
@@ -98,9 +104,11 @@ class Plan:
         build_firmware(graph, BOARDS[settings.board].chip, settings.hardening)
         data = given_inputs(settings, reading, graph)
         member = read_members(settings.members, data)
+        # The most telling cause comes first.
+        check_class_order(settings.model, graph, data, member.nonzero()[0])
         check_members(settings.members, graph, data, member)
-        check_learned(settings.model, graph, data, member.nonzero()[0])
         check_scale(settings.model, graph, data, member.nonzero()[0])
+        check_learned(settings.model, graph, data, member.nonzero()[0])
         shadows = len(settings.shadow_models) or settings.shadows
         aside = set_aside(
             data, member, shadows=shadows, captured=settings.train_size, seed=settings.seed
@@ -108,6 +116,7 @@ class Plan:
         given = {TARGET: graph}
         for path, partition in zip(settings.shadow_models, aside.partitions, strict=False):
             given[partition.model] = handed_in(path, given)
+            check_class_order(path, given[partition.model], data, partition.training)
             check_learned(path, given[partition.model], data, partition.training)
             check_split(path, given[partition.model], data, partition, aside.partitions[:-1])
         settings = settings.model_copy(update={"shadows": shadows})

@@ -17,7 +17,7 @@ from pscmia.traces import Traces, moments
 # The leak is so many standard errors above what is just found, so that a sound audit seldom fails.
 _MARGIN = 3
 # The points that `poi` keeps by chance weaken it by about this factor.
-_DILUTION = 1.2
+_DILUTION = 1.35
 # Profiling rows that cannot locate a leak of this AUC are too few.
 _LARGEST_TO_LOCATE = 0.80
 _NORMAL = NormalDist()

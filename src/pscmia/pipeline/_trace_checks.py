@@ -63,9 +63,10 @@ def trace_weaknesses(case: Case, excess: Array) -> Iterator[str]:
             f"The target's traces are misaligned so far that many lack {lacking.sum():,} of the "
             f"{len(lacking):,} samples{which}. Capture all traces with the same trigger and delay."
         )
-    if alignment.is_saturated:
+    # With models, the control `records` shows whether the logits survive a few clipped peaks.
+    if alignment.is_saturated and not case.has_models:
         yield (
-            "Many traces end at one and the same extreme value, so the scope clipped their peaks, "
+            "Most traces end at one and the same extreme value, so the scope clipped their peaks, "
             "where a leak is largest. Lower the gain; or cut off samples that are no measurement."
         )
     if alignment.is_coarse:

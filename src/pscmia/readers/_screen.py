@@ -81,12 +81,12 @@ class Screening(NamedTuple):
         return self._replace(problem=problem)
 
     def saturated(self, chosen: Array) -> bool:
-        """Return whether the `chosen` traces' extremes pile up on one value: the scope's limit.
+        """Return whether most `chosen` traces share their extreme value: the scope's limit.
 
         That shows a peak that clips for too few samples to be seen in any one trace.
         """
         return any(
-            _is_rail(ends, float(pick(ends)), 0) and (ends == pick(ends)).mean() > 0.1
+            _is_rail(ends, float(pick(ends)), 0) and (ends == pick(ends)).mean() > 0.5
             for ends, pick in ((self.low[chosen], np.min), (self.high[chosen], np.max))
         )
 

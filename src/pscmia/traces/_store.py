@@ -32,8 +32,12 @@ class TraceStore:
         if not path.exists():
             raise self._damage("is missing")
         try:
-            group = zarr.open_group(path, mode="r+", zarr_format=3)
-            self._arrays: dict[str, zarr.Array[Any]] = dict(group.arrays())
+            zarr.open_group(path, mode="r", zarr_format=3)
+            self._arrays: dict[str, zarr.Array[Any]] = {
+                name: zarr.open_array(path / name, mode="r+", zarr_format=3)
+                for name in ("codes", "ends")
+                if (path / name).exists()
+            }
             self._codes = self._arrays["codes"]
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise self._damage("cannot be opened") from error
