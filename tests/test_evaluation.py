@@ -91,6 +91,12 @@ def test_the_tpr_test_finds_a_few_exposed_members_and_keeps_its_level(grouped, m
     assert np.mean(np.array(by_chance) < 0.05) <= 0.07
 
 
+def test_equal_scores_in_groups_have_a_narrow_interval_of_the_tpr():
+    at = np.arange(600)
+    sample = Sample(at % 2 == 0, 0 * at, "a", 0, groups=at % 282)
+    assert sample.measure(np.zeros(600), 0).tpr_at_1pct_fpr_ci[1] < 0.02
+
+
 SAMPLE = Sample(np.arange(400) % 2 == 0, np.zeros(400, int), "a", 0)
 
 

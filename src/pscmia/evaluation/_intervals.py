@@ -154,6 +154,7 @@ def _independent_records(side: Side) -> float:
         return count
     ranks = scipy.stats.rankdata(side.scores) / count
     for values in (ranks, ranks > 0.95):
-        if spread := float(values.var()):
-            count = min(count, spread / max(_Variance.of_mean(values, side.units).widened, 1e-30))
+        if values.min() < values.max():
+            variance = _Variance.of_mean(values, side.units).widened
+            count = min(count, float(values.var()) / max(variance, 1e-30))
     return count
