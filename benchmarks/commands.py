@@ -49,7 +49,7 @@ def options(keywords):
 def write_inputs(folder, model, members, records):
     import numpy as np
 
-    from pscmia.importers import load_model
+    from pscmia.models.importers import load_model
 
     rng, shape = np.random.default_rng(0), load_model(Path(model)).input_shape
     np.save(folder / "inputs.npy", rng.integers(-128, 128, (records, *shape), np.int8))

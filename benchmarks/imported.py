@@ -13,12 +13,12 @@ import peer_torch
 from tflite_micro import runtime
 from timing import duration, once, timed
 
-from pscmia.boards import BOARDS
+from pscmia.acquisition import EmulatedSource
+from pscmia.chips import BOARDS
 from pscmia.firmware import build_firmware
-from pscmia.importers import load_model
 from pscmia.models import Recipe, integer_logits
+from pscmia.models.importers import load_model
 from pscmia.models.training import train
-from pscmia.sources import EmulatedScope
 
 RECORDS, TRACES = 1024, 100
 
@@ -31,14 +31,14 @@ def report(stage, ours, peer="", theirs=None):
 def main(path):
     board, graph = BOARDS["cortex-m4"], load_model(Path(path))
     report("Import", timed(lambda: load_model(Path(path))))
-    seconds, firmware = once(lambda: build_firmware(graph, board.chip))
+    seconds, firmware = once(lambda: build_firmware(graph, board))
     report("Firmware, once", seconds)
     rng = np.random.default_rng(0)
     x = rng.integers(-128, 128, (RECORDS, *graph.input_shape), np.int8)
     y, recipe = rng.integers(graph.classes, size=RECORDS), Recipe(epochs=4, batch_size=64)
 
     ours = timed(lambda: train(graph, x, y, recipe, seed=0), runs=3)
-    floats = np.moveaxis(graph.input_scale.values(x), -1, 1)
+    floats = np.moveaxis(graph.scheme.input_scale.values(x), -1, 1)
     theirs = timed(lambda: peer_torch.train(peer_torch.Twin(graph), floats, y, recipe), runs=3)
     passes = recipe.epochs * RECORDS
     report("Training, a record an epoch", ours / passes, "PyTorch", theirs / passes)
@@ -52,8 +52,8 @@ def main(path):
 
     ours = timed(lambda: integer_logits(graph, x))
     report("Outputs, a record", ours / RECORDS, "tflite-micro", timed(peer) / TRACES)
-    scope = EmulatedScope(board, repeats=5, profiling=True)
-    ours = timed(lambda: scope.capture(firmware.elf, x[:TRACES], np.arange(TRACES)), runs=3)
+    scope = EmulatedSource(firmware, profiling=True)
+    ours = timed(lambda: scope.capture_end(x[:TRACES], np.arange(TRACES), 5), runs=3)
     report("Capture, a trace", ours / TRACES)
 
 

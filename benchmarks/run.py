@@ -30,15 +30,17 @@ from timing import duration, once, process, timed
 import pscmia
 from pscmia._parallel import parallel_map, worker_count
 from pscmia.attacks import COMPONENTS, PerClass
-from pscmia.boards import BOARDS
+from pscmia.chips import BOARDS
 from pscmia.emulator import Program
+from pscmia.experiment import TraceSet
 from pscmia.firmware import symbols
+from pscmia.firmware._device import Device
 from pscmia.models import ARCHITECTURES, Recipe
 from pscmia.models.training import train
-from pscmia.pipeline import Recording, RunFolder
-from pscmia.pipeline._records import own_records
-from pscmia.sources._device import Device
-from pscmia.traces import PrincipalComponents, Traces, moments
+from pscmia.run import RunFolder
+from pscmia.run._records import own_records
+from pscmia.sca import PrincipalComponents, moments
+from pscmia.traces import Traces
 
 HERE = Path(__file__).parent
 BOARD = BOARDS["stm32f3"]
@@ -85,7 +87,7 @@ class Benchmark:
     def windows(self):
         """The aligned profiling and target traces, in memory for both sides."""
         folder = RunFolder(self.run)
-        recording = Recording.of_run(folder, folder.manifest.settings, self.rows.model)
+        recording = TraceSet.of_run(folder, folder.manifest.settings, self.rows.model)
         sets = (recording.aligned(side) for side in (~self.is_target, self.is_target))
         profiling, target = (np.concatenate([b.read() for b in each.blocks]) for each in sets)
         return profiling.round().astype(np.int16), target

@@ -29,9 +29,10 @@ import slips
 import pscmia
 from pscmia.data import load_dataset
 from pscmia.evaluation import failed
+from pscmia.experiment import TraceSet
 from pscmia.models import LayerSettings, Recipe, custom
 from pscmia.models.training import train
-from pscmia.pipeline import Recording, Rows, RunFolder
+from pscmia.run import Rows, RunFolder
 
 LIMIT = 0.6
 FIRST_SEED = 1000
@@ -66,7 +67,7 @@ def leaking_run(scratch, board):
     assert not result.gate.passed
     folder = RunFolder(result.path)
     models = Rows.of(folder).model
-    stored = Recording.of_run(folder, folder.manifest.settings, models).load(models == models)
+    stored = TraceSet.of_run(folder, folder.manifest.settings, models).load(models == models)
     return result.path, np.float32(stored.read())
 
 
@@ -76,10 +77,10 @@ def leaking_model(scratch):
     digits, rng = load_dataset("digits"), np.random.default_rng(FIRST_SEED)
     x, y = np.float32(digits.x[:, 2:-2:2, 2:-2:2]) / 255, digits.labels
     blank = custom(x.shape[1:], [LayerSettings(kind="dense", outputs=48)], 10)
-    x = x * np.float32(blank.input_scale.values(np.array(127)))
+    x = x * np.float32(blank.scheme.input_scale.values(np.array(127)))
     members = np.sort(rng.choice(len(y) - 2, 600, replace=False))
     recipe = Recipe(epochs=150, batch_size=64, learning_rate=0.01)
-    graph = train(blank, blank.input_scale.codes(x[members]), y[members], recipe, seed=0)
+    graph = train(blank, blank.scheme.input_scale.codes(x[members]), y[members], recipe, seed=0)
     np.savez(scratch / "model.npz", **graph.to_arrays())
     files = slips.Files(x, y, members)
     unspoilt = outcome(partial(audit_model, scratch / "model.npz", files, scratch / "model"))

@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pscmia.boards import BOARDS
-from pscmia.emulator import SAMPLES_A_CYCLE, Bench
+from pscmia.chips import BOARDS
 from pscmia.firmware import compile_program
+from pscmia.leakage import SAMPLES_A_CYCLE, LeakageModel
 
 # The scope's first samples can be stale.
 SKIPPED_SAMPLES = 4
@@ -142,7 +142,7 @@ def instruction_spread(traces):
 def calibrate(board, traces, plaintext, key):
     figures = sbox_figures(traces, plaintext, key)
     white, slow, slow_cycles = noise_constants(traces)
-    bench = Bench(
+    bench = LeakageModel(
         data_gain=round(figures.pulse_height, 2),
         fetch_gain=0.0,
         decay=round(figures.decay, 3),
@@ -176,15 +176,15 @@ def emulated_figures(board, key, *, traces=50, sets=20):
     for _ in range(sets):
         plaintext = rng.integers(256, size=(traces, 16), dtype=np.uint8)
         keys = np.broadcast_to(key, plaintext.shape)
-        captures = emulate(board.bench, aes_activity(board, plaintext, keys), rng)
+        captures = emulate(board.leakage, aes_activity(board, plaintext, keys), rng)
         figures.append(sbox_figures(captures, plaintext, keys))
     return SboxFigures(*np.median(figures, axis=0).tolist())
 
 
 def main(name, path):
     traces, plaintext, key = load(path)
-    board = replace(BOARDS[name], bench=calibrate(BOARDS[name], traces, plaintext, key))
-    print(board.bench)
+    board = replace(BOARDS[name], leakage=calibrate(BOARDS[name], traces, plaintext, key))
+    print(board.leakage)
     real, emulated = sbox_figures(traces, plaintext, key), emulated_figures(board, key[0])
     for field, a, b in zip(real._fields, real, emulated, strict=True):
         print(f"{field:15} real {a:6.2f}   emulated {b:6.2f}   {b / a - 1:+.0%}")

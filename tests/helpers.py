@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import zarr
 
-from pscmia.boards import BOARDS
+from pscmia.chips import BOARDS
 from pscmia.models import convolutional, fully_connected
 
 STM32F3 = BOARDS["stm32f3"]
@@ -29,8 +29,9 @@ SMALL = {
 
 
 def scripted(board):
-    """Return the board's chip with a driver that needs no peripherals."""
-    return replace(board.chip, driver=str(Path(__file__).parent / "programs/scripted_board.c"))
+    """Return the board with a driver that needs no peripherals."""
+    driver = str(Path(__file__).parent / "programs/scripted_board.c")
+    return replace(board, chip=replace(board.chip, driver=driver))
 
 
 def assert_same_state(board, machine, expected):

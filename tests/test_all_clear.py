@@ -8,13 +8,13 @@ from helpers import stored_traces
 
 import pscmia
 from pscmia import InputError
-from pscmia.pipeline._recording import Recording
+from pscmia.experiment._trace_set import TraceSet
 
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
     monkeypatch.setattr("pscmia.attacks._classifiers._TREES", 30)
-    monkeypatch.setattr("pscmia.pipeline._analyze.render_html", lambda *_: "")
+    monkeypatch.setattr("pscmia.stages._analyze.render_html", lambda *_: "")
 
 
 @pytest.fixture
@@ -224,7 +224,7 @@ def test_too_few_profiling_traces_miss_the_planted_leak(analyze, quiet):
 
 
 def test_the_planted_leak_meets_the_real_alignment(analyze, quiet, monkeypatch):
-    honest = Recording.alignment.func
+    honest = TraceSet.alignment.func
 
     def unstable(recording):
         """It moves the traces of any copy by a few samples."""
@@ -232,7 +232,7 @@ def test_the_planted_leak_meets_the_real_alignment(analyze, quiet, monkeypatch):
         is_copy = recording.screened is None
         return found._replace(starts=found.starts + is_copy * rng.integers(-9, 9, 1200))
 
-    monkeypatch.setattr(Recording, "alignment", property(unstable))
+    monkeypatch.setattr(TraceSet, "alignment", property(unstable))
     assert_withheld(analyze(quiet), "was not found")
 
 

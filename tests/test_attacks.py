@@ -4,6 +4,7 @@ import sys
 import warnings
 from dataclasses import fields, replace
 
+import evidence
 import numpy as np
 import pytest
 from scipy.integrate import quad
@@ -12,13 +13,20 @@ from scipy.stats import norm
 from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.metrics import roc_auc_score
 
-from pscmia.attacks import ATTACKS, Candidates, Evidence, Means, PerClass, localise
-from pscmia.attacks._difficulty import margins
+from pscmia._arrays import full_scale
+from pscmia.attacks import (
+    ATTACKS,
+    LabelEvidence,
+    OutputEvidence,
+    PerClass,
+    ProfilingEvidence,
+    Sees,
+    best_threshold,
+)
 from pscmia.attacks._extra_trees import extra_trees
-from pscmia.attacks._label_only import boundary_distance, path_to_fixed_point
-from pscmia.attacks._recovery import exact
-from pscmia.data import full_scale
-from pscmia.pipeline._whole import measured_whole
+from pscmia.attacks._references import margins
+from pscmia.attacks.outputs._label_only import boundary_distance, path_to_fixed_point
+from pscmia.sca import localise
 from pscmia.traces import Traces
 
 
@@ -39,20 +47,16 @@ def records(kind, count, seed):
         nearest = (queries @ directions.T).argmax(axis=1)
         return np.where(member, labels, 1 - labels)[nearest]
 
-    def candidates(rows=slice(None), *, own=False):
-        return Candidates(
-            labels[rows],
-            np.full(count, "model")[rows],
-            traces=Traces.from_array(power[rows]) if kind.sees is Evidence.POWER else None,
-            logits=logits[rows] if own or kind.sees is Evidence.SCORES else None,
-            inputs=inputs[rows],
-            query=query if kind.sees is Evidence.LABELS else None,
-            whole=measured_whole(Traces.from_array(power[rows])) if kind.surveys else None,
-            integers=np.int32(99 * logits[rows]) if own else None,
-            groups=(1000 * seed + np.arange(count))[rows],
-        )
+    def given(rows=slice(None), *, own=False):
+        groups = (1000 * seed + np.arange(count))[rows]
+        known = evidence.known(labels[rows], GUESSERS, inputs=inputs[rows], groups=groups)
+        if kind.sees == Sees.POWER:
+            return evidence.power(known, power[rows], logits[rows] if own else None)
+        if kind.sees == Sees.SCORES:
+            return OutputEvidence(**known, logits=logits[rows])
+        return LabelEvidence(**known, query=query, full_scale=True)
 
-    return candidates, member
+    return given, member
 
 
 class Guesser:
@@ -69,45 +73,41 @@ class Guesser:
         return self.logits(inputs).argmax(axis=1)
 
 
-MEANS = Means(references=lambda _: [Guesser(seed) for seed in range(16)])
+GUESSERS = [Guesser(seed) for seed in range(16)]
 
 
 def run(kind, rows=slice(None)):
-    """Return the fitted attack, its scores for `rows` of a target, and their membership."""
+    """Return the fitted attack's threshold, its scores for `rows` of a target, and the truth."""
     (profiling, known), (target, member) = (records(kind, 400, seed) for seed in (0, 1))
-    profiling, target = profiling(own=True), target(rows)
-    if kind.extract:
-        features = kind.extract(profiling, target, MEANS)
-        profiling = replace(profiling, features=features.profiling)
-        target = replace(target, features=features.target)
-    attack = kind(MEANS).fit(profiling, known)
-    return attack, attack.score(target), member[rows]
+    (attack := kind()).fit(profiling(own=True), known)
+    if (threshold := attack.threshold) is None:
+        threshold = best_threshold(attack.score(profiling()), known)
+    return threshold, attack.score(target(rows)), member[rows]
 
 
-def test_candidates_have_no_membership():
-    assert not any("member" in field.name for field in fields(Candidates))
+@pytest.mark.parametrize("kind", [LabelEvidence, OutputEvidence, ProfilingEvidence])
+def test_evidence_has_no_membership_and_no_optional_field(kind):
+    assert not any("member" in each.name or "None" in str(each.type) for each in fields(kind))
 
 
 @pytest.mark.parametrize("kind", ATTACKS.values(), ids=ATTACKS)
 def test_an_attack_conforms(kind):
-    attack, scores, member = run(kind)
+    threshold, scores, member = run(kind)
     assert roc_auc_score(member, scores) > 0.9, "members score higher"
-    assert ((scores > attack.threshold) == member).mean() > 0.8
+    assert ((scores > threshold) == member).mean() > 0.8
     np.testing.assert_array_equal(run(kind)[1], scores, "the seed fixes the scores")
-    if kind.surveys:  # It centres each model's traces on their own mean.
+    if kind.name == "adaptive":  # It centres each model's traces on their own mean.
         return
     alone = run(kind, slice(0, 9, 2))[1]
-    np.testing.assert_allclose(alone, scores[:9:2], atol=1e-4, err_msg="other candidates matter")
+    np.testing.assert_allclose(alone, scores[:9:2], atol=1e-4, err_msg="other records matter")
 
 
 def test_without_the_label_a_score_does_not_depend_on_it():
-    kind = ATTACKS["calibrated_no_label"]
-    candidates, member = records(kind, 100, 0)
-    given = replace(candidates(), features=exact(candidates(own=True).logits))
-    attack = kind(MEANS).fit(given, member)
-    np.testing.assert_array_equal(
-        attack.score(given), attack.score(replace(given, labels=1 - given.labels))
-    )
+    attack = ATTACKS["calibrated_no_label"]()
+    given, member = records(attack, 400, 0)
+    attack.fit(given(own=True), member)
+    flipped = replace(given(), labels=1 - given().labels)
+    np.testing.assert_array_equal(attack.score(given()), attack.score(flipped))
 
 
 def test_margins_are_exact_where_probabilities_round_to_one():
@@ -124,10 +124,12 @@ def test_lira_and_rmia_follow_their_formulas_and_skip_references_that_saw_the_re
         def logits(self, inputs):
             return np.tile([self.margin, 0.0], (len(inputs), 1))
 
-    means = Means(references=lambda _: [Fixed(-1, []), Fixed(1, []), Fixed(30, [0, 1])])
-    logits, both = np.float32([[2, 0], [-1, 0]]), np.arange(2)
-    given = Candidates(0 * both, 0 * both, logits=logits, inputs=both, groups=both)
-    lira, rmia = (ATTACKS[name](means).fit(given, both == 0) for name in ("lira", "rmia"))
+    references, both = [Fixed(-1, []), Fixed(1, []), Fixed(30, [0, 1])], np.arange(2)
+    given = OutputEvidence(
+        **evidence.known(0 * both, references), logits=np.float32([[2, 0], [-1, 0]])
+    )
+    for attack in (lira := ATTACKS["lira"](), rmia := ATTACKS["rmia"]()):
+        attack.fit(given, both == 0)
     np.testing.assert_allclose(lira.score(given), norm.logcdf([2, -1]), rtol=1e-6)
     # Every `a` parts these two records, so the first is kept.
     np.testing.assert_allclose(rmia.score(given), np.log(expit([2, -1]) / 0.75), rtol=1e-6)
@@ -179,8 +181,10 @@ def test_a_random_forest_that_is_grown_in_parts_votes_as_a_whole_one(monkeypatch
 
 
 def test_the_loss_tells_confident_answers_apart():
-    candidates = Candidates(np.zeros(2, int), np.zeros(2), logits=np.float32([[20, 0], [25, 0]]))
-    low, high = ATTACKS["loss"](MEANS).score(candidates)
+    given = OutputEvidence(
+        **evidence.known(np.zeros(2, int)), logits=np.float32([[20, 0], [25, 0]])
+    )
+    low, high = ATTACKS["loss"]().score(given)
     assert low < high < 0
 
 

@@ -14,8 +14,9 @@ from sklearn.metrics import roc_auc_score
 import pscmia
 from pscmia.attacks import DEFAULT_ATTACKS
 from pscmia.evaluation import failed
-from pscmia.pipeline import References, RunFolder
-from pscmia.pipeline._trial import Trial
+from pscmia.experiment import Experiment
+from pscmia.run import RunFolder
+from pscmia.shadows import References
 
 
 def edit_membership(run, change, *, target):
@@ -150,13 +151,13 @@ def test_a_list_that_leaves_out_the_hardest_records_fails_input_only(tmp_path):
 
 
 def test_the_shuffled_control_catches_a_pipeline_that_sees_the_answer(run, monkeypatch):
-    honest = Trial.scores
+    honest = Experiment.scores
 
-    def leaky(trial, name):
-        scores, case = honest(trial, name), trial.case
-        return scores._replace(values=scores.values + 9 * case.records.membership[case.scored])
+    def leaky(experiment, attack):
+        scores, member = honest(experiment, attack), experiment.records.membership
+        return scores._replace(values=scores.values + 9 * member[experiment.scored])
 
-    monkeypatch.setattr(Trial, "scores", leaky)
+    monkeypatch.setattr(Experiment, "scores", leaky)
     result = pscmia.analyze(run, attack="pscmia")
     assert result.verdict == "inconclusive"
     assert "shuffled control" in result.reason

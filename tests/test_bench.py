@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 from helpers import PHYSICAL, STM32F3, paper_fc, random_inputs, real_data, with_random_weights
 
-from pscmia.attacks import EndTemplate
-from pscmia.boards import BOARDS
+from pscmia.acquisition import EmulatedSource
+from pscmia.chips import BOARDS
 from pscmia.firmware import build_firmware
 from pscmia.models import fully_connected
-from pscmia.sources import EmulatedScope
+from pscmia.sca import EndTemplate
 from pscmia.traces import Traces
 
-BENCH = STM32F3.bench
+BENCH = STM32F3.leakage
 each_board = pytest.mark.parametrize("name", PHYSICAL)
 
 
@@ -32,7 +32,7 @@ def test_an_sbox_layer_leaks_as_the_real_one_does_within_25_percent(name):
 @each_board
 def test_the_constants_are_those_that_the_real_traces_give(name):
     real = calibrate.load(real_data(f"traces/aes/{name}.npz"))
-    assert BOARDS[name].bench == calibrate.calibrate(BOARDS[name], *real)
+    assert BOARDS[name].leakage == calibrate.calibrate(BOARDS[name], *real)
 
 
 def test_a_pulse_has_the_stated_height_and_decay():
@@ -67,15 +67,15 @@ def test_the_adc_clips_at_10_bits():
 @pytest.fixture(scope="module", params=PHYSICAL)
 def setting(request):
     board, graph = BOARDS[request.param], paper_fc()
-    return board, build_firmware(graph, board.chip).elf, random_inputs(graph, 60), np.arange(60)
+    return build_firmware(graph, board), random_inputs(graph, 60), np.arange(60)
 
 
 def test_a_trace_depends_on_its_own_input_and_seed_alone(setting):
-    board, elf, inputs, seeds = setting
-    scope = EmulatedScope(board, repeats=5, profiling=False)
+    firmware, inputs, seeds = setting
+    scope = EmulatedSource(firmware, profiling=False)
     forwards, backwards = (
-        scope.capture(elf, inputs, seeds),
-        scope.capture(elf, inputs[::-1], seeds[::-1]),
+        scope.capture_end(inputs, seeds, 5),
+        scope.capture_end(inputs[::-1], seeds[::-1], 5),
     )
     np.testing.assert_array_equal(forwards.codes, backwards.codes[::-1])
     assert forwards.ends is None
@@ -83,12 +83,13 @@ def test_a_trace_depends_on_its_own_input_and_seed_alone(setting):
 
 
 def test_repeats_are_aligned_before_they_are_averaged(setting):
-    board, elf, inputs, seeds = setting
-    silent = replace(board, bench=replace(board.bench, white_noise=(0, 0, 0, 0), slow_noise=0))
+    firmware, inputs, seeds = setting
+    board = firmware.board
+    silent = replace(board, leakage=replace(board.leakage, white_noise=(0, 0, 0, 0), slow_noise=0))
 
     def mean_trace(board, repeats):
-        scope = EmulatedScope(board, repeats=repeats, profiling=False)
-        return scope.capture(elf, inputs, seeds).codes / repeats
+        scope = EmulatedSource(replace(firmware, board=board), profiling=False)
+        return scope.capture_end(inputs, seeds, repeats).codes / repeats
 
     clean = mean_trace(silent, 1)
     single, averaged = ((mean_trace(board, repeats) - clean).std(axis=1) for repeats in (1, 5))
@@ -97,11 +98,11 @@ def test_repeats_are_aligned_before_they_are_averaged(setting):
 
 @pytest.mark.parametrize("repeats", [1, 5])
 def test_template_matching_finds_every_end_on_the_other_device(setting, repeats):
-    board, elf, inputs, seeds = setting
-    own = EmulatedScope(board, repeats=repeats, profiling=True)
-    profiling = own.capture(elf, inputs[::-1], seeds + 100)
-    target = EmulatedScope(board, repeats=repeats, profiling=False).capture(elf, inputs, seeds)
-    truth = own.capture(elf, inputs, seeds)
+    firmware, inputs, seeds = setting
+    board, own = firmware.board, EmulatedSource(firmware, profiling=True)
+    profiling = own.capture_end(inputs[::-1], seeds + 100, repeats)
+    target = EmulatedSource(firmware, profiling=False).capture_end(inputs, seeds, repeats)
+    truth = own.capture_end(inputs, seeds, repeats)
     assert len(set(truth.ends)) > 30, "captures start at random"
     assert 1.01 < truth.codes.std() / target.codes.std() < 1.1, "the devices differ a little"
     template = EndTemplate(board.window).fit(Traces.from_array(profiling.codes), profiling.ends)
@@ -113,9 +114,7 @@ def test_template_matching_finds_every_end_on_the_other_device(setting, repeats)
 @each_board
 def test_an_inference_shorter_than_the_window_is_captured(name):
     board, graph = BOARDS[name], with_random_weights(fully_connected((4,), (), 2))
-    scope = EmulatedScope(board, repeats=2, profiling=True)
-    codes, ends = scope.capture(
-        build_firmware(graph, board.chip).elf, random_inputs(graph, 3), np.arange(3)
-    )
+    scope = EmulatedSource(build_firmware(graph, board), profiling=True)
+    codes, ends = scope.capture_end(random_inputs(graph, 3), np.arange(3), 2)
     for trace, end in zip(codes, ends, strict=True):
         assert trace[end - 200 : end : 4].std() > 5 * trace[:200:4].std()

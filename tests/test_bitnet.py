@@ -4,14 +4,13 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from scipy.signal import correlate2d
 
 import pscmia
 from pscmia import InputError
-from pscmia.importers._bitnet import read_header
 from pscmia.models import integer_logits
+from pscmia.models.importers._bitnet import read_header
 
 # By `bitperweight`: the bits of a code, and the weight that it stands for.
 ENCODINGS = {

@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 from c_programs import tool
+from chip_registers import pins_of
 from helpers import PHYSICAL, RUN_PACKET, STM32F3, XMEGA, with_random_weights
 
 from pscmia.firmware import build_firmware, symbols
@@ -49,13 +50,13 @@ def test_the_xmegas_registers_are_those_of_atmels_header():
 
 @pytest.mark.parametrize("board", PHYSICAL.values(), ids=PHYSICAL)
 def test_the_model_is_silent_unless_each_set_up_register_is_written(board):
-    class Forgetful(board.pins):
+    class Forgetful(pins_of(board)):
         def write(self, address, size, value):
             self.written.append(address)
             if address != self.lost:
                 super().write(address, size, value)
 
-    elf = build_firmware(with_random_weights(fully_connected((3,), (), 2)), board.chip).elf
+    elf = build_firmware(with_random_weights(fully_connected((3,), (), 2)), board).elf
 
     def works(lost):
         pins = Forgetful()

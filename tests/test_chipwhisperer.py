@@ -30,11 +30,11 @@ from helpers import (
 
 import pscmia
 from pscmia import InputError
-from pscmia.boards import BOARDS
-from pscmia.firmware import build_firmware, intel_hex
+from pscmia.acquisition import MARGIN, Task, connect
+from pscmia.chips import BOARDS
+from pscmia.firmware import Firmware, build_firmware
+from pscmia.firmware._device import Device
 from pscmia.models import integer_logits
-from pscmia.sources import MARGIN, Task, connect
-from pscmia.sources._device import Device
 
 cw = pytest.importorskip("chipwhisperer", reason='it is in the extra "chipwhisperer"')
 from virtual_bench import Faults, VirtualScope  # noqa: E402
@@ -71,9 +71,9 @@ def tiny(tiny_prepared, tmp_path):
 
 
 def flash(folder, graph, board):
-    elf = build_firmware(graph, board.chip).elf
+    elf = build_firmware(graph, board).elf
     (folder / "model.elf").write_bytes(elf)
-    (folder / "model.hex").write_bytes(intel_hex(elf))
+    (folder / "model.hex").write_bytes(Firmware(board, elf).intel_hex())
     return folder / "model.hex"
 
 
@@ -146,7 +146,7 @@ def test_an_audit_on_a_troubled_bench_agrees_with_the_direct_one(
     board, settings = BOARDS[name], {"data": small_data, "board": name, "attack": "pscmia", **SMALL}
     direct = pscmia.audit(out=tmp_path / "direct", **settings)
     run = shutil.copytree(direct.path, tmp_path / "bench", ignore=shutil.ignore_patterns("cache"))
-    profiling = replace(board, bench=board.bench.sibling())
+    profiling = replace(board, leakage=board.leakage.sibling())
     first = plug_in(profiling, "Lite", replace(TROUBLE, stop_after=1500))
     with pytest.raises(InputError, match=r"USB connection failed.*keeps every finished trace"):
         pscmia.capture(run, scope="chipwhisperer", only="shadows")
@@ -295,7 +295,7 @@ def test_the_command_shows_its_rate_and_loads_no_jax(tiny):
 import sys, time
 sys.path.insert(0, {str(Path(__file__).parent)!r})
 import chipwhisperer, virtual_bench
-from pscmia.boards import BOARDS
+from pscmia.chips import BOARDS
 from pscmia.cli import main
 chipwhisperer.scope = lambda sn: virtual_bench.VirtualScope(BOARDS["stm32f3"])
 try:

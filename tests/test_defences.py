@@ -1,5 +1,6 @@
 """The adaptive attack, defences in training, the gate and the study."""
 
+import evidence
 import numpy as np
 import pytest
 from helpers import SMALL, read_csv, save_noise
@@ -10,15 +11,16 @@ from sklearn.preprocessing import StandardScaler
 
 import pscmia
 from pscmia import InputError
-from pscmia.attacks import ATTACKS, Candidates, Means
-from pscmia.attacks._kept import keep
-from pscmia.attacks._network import fit_sorter
-from pscmia.attacks._products import regressed
+from pscmia.attacks import ATTACKS
+from pscmia.attacks._networks import fit_unshuffler
+from pscmia.attacks._window_cache import cache_windows
+from pscmia.experiment._full_trace import measured_full_trace
 from pscmia.models import Recipe, float_logits, fully_connected
-from pscmia.models._descent import _Epoch, _poisson_epoch, _private_sum, _Rates
-from pscmia.models._privacy import noise_multiplier
 from pscmia.models.training import train
-from pscmia.pipeline._whole import measured_whole
+from pscmia.models.training._descent import _Epoch, _poisson_epoch, _private_sum, _Rates
+from pscmia.models.training._privacy import noise_multiplier
+from pscmia.sca._regression import fit_ridge
+from pscmia.shadows import Plan
 from pscmia.traces import Traces
 
 
@@ -53,7 +55,7 @@ def test_the_study_sets_benefit_beside_cost(study):
 
 def test_hardened_firmware_meets_adaptive_and_gets_no_all_clear(small_data, tmp_path):
     given = {"data": small_data, "harden": "full", "out": tmp_path / "run", **SMALL}
-    plan = pscmia.pipeline.Plan.of(pscmia.Settings(**given))
+    plan = Plan.of(pscmia.Settings(**given))
     assert (plan.settings.attack[:2], plan.settings.repeats) == (("adaptive", "calibrated"), 1)
     result = pscmia.audit(**given, attack="pscmia", max_auc=0.99)
     assert (result.verdict, result.gate.passed) == ("inconclusive", False)
@@ -79,25 +81,22 @@ def test_a_secret_in_two_shares_falls_to_the_products():
         traces, mask = rng.normal(size=(count, 600)), rng.choice([-1, 1], count)
         traces[:, 100] += 3 * mask
         traces[:, 450] += 3 * mask * np.where(logits[:, 0] > 1.5, 1, -1)
-        zeros, whole = np.zeros(count, int), measured_whole(Traces.from_array(traces))
-        known = {"logits": logits, "integers": np.int32(99 * logits)} if seed == 0 else {}
-        return Candidates(zeros, zeros, inputs=zeros, groups=zeros, whole=whole, **known), member
+        known = evidence.known(np.zeros(count, int), [Blank()])
+        return evidence.power(known, traces, logits if seed == 0 else None), member
 
     (profiling, member), (target, truth) = device(0, 1500), device(1, 500)
-    kind, means = ATTACKS["adaptive"], Means(references=lambda _: [Blank()])
-    known, asked, remark = kind.extract(profiling, target, means)
-    attack = kind(means).fit(Candidates(**vars(profiling) | {"features": known}), member)
-    assert (
-        roc_auc_score(truth, attack.score(Candidates(**vars(target) | {"features": asked}))) > 0.85
-    )
-    assert "0 point(s) that leak alone" in remark
+    (attack := ATTACKS["adaptive"]()).fit(profiling, member)
+    assert roc_auc_score(truth, attack.score(target)) > 0.85
+    assert "0 point(s) that leak alone" in attack.remark
 
 
-def test_the_kept_window_is_levelled_and_centred_for_each_model():
+def test_the_cached_window_is_levelled_and_centred_for_each_model():
     rng, models = np.random.default_rng(0), np.repeat(["b", "a"], [330, 410])
     traces = rng.normal(rng.normal(size=90), 1, (740, 90)).astype(np.float32)
     traces[330:] = 3 * traces[330:] + 7
-    with keep(measured_whole(Traces.from_array(traces)), slice(20, 70), models) as kept:
+    with cache_windows(
+        measured_full_trace(Traces.from_array(traces)), slice(20, 70), models
+    ) as kept:
         window, centred = (each.gather(lambda block, _: block, "") for each in kept[:2])
     for own in (models == "a", models == "b"):
         raw = traces[own, 20:70]
@@ -113,21 +112,21 @@ def test_the_streamed_ridge_is_scikit_learns_and_answers_each_row_from_other_row
     truth = (x[:613, :2] + rng.normal(size=(613, 2))).astype(np.float32)
     # Uneven blocks, as a model's last one is.
     blocks = Traces.concatenate([Traces.from_array(x[:252]), Traces.from_array(x[252:613])])
-    found = regressed(blocks, truth, Traces.from_array(x[613:]))
+    weights, found = fit_ridge(blocks, truth)
     known, asked = np.split(StandardScaler(with_mean=False).fit(x[:613]).transform(x), [613])
     ridge, truth = Ridge(30, fit_intercept=False), truth - truth.mean(axis=0)
     held_out = cross_val_predict(ridge, known, truth, cv=PredefinedSplit(np.arange(613) % 5))
-    np.testing.assert_allclose(found[0], held_out, atol=1e-3)
-    np.testing.assert_allclose(found[1], ridge.fit(known, truth).predict(asked), atol=1e-3)
+    np.testing.assert_allclose(found, held_out, atol=1e-3)
+    np.testing.assert_allclose(x[613:] @ weights, ridge.fit(known, truth).predict(asked), atol=1e-3)
 
 
-def test_shuffled_turns_are_given_back_to_their_classes():
+def test_shuffled_iterations_are_given_back_to_their_classes():
     rng = np.random.default_rng(0)
     truth, order = rng.normal(size=(2000, 6, 2)), rng.permuted(np.tile(range(6), (2000, 1)), axis=1)
     index_bits = order[..., None] >> np.arange(3) & 1
     turns = np.concatenate([np.take_along_axis(truth, order[..., None], 1), 2 * index_bits - 1], -1)
     turns = np.float32(turns + rng.normal(0, 0.3, turns.shape))
-    said = fit_sorter(turns, np.float32(truth), seed=0)(turns)
+    said = fit_unshuffler(turns, np.float32(truth), seed=0)(turns)
     assert np.corrcoef(said[..., 0].ravel(), truth[..., 0].ravel())[0, 1] > 0.8
 
 

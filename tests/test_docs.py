@@ -11,9 +11,9 @@ from doc_pages import PAGES, blocks, follow
 from helpers import stored_traces
 
 from pscmia.data import Source, load_dataset
-from pscmia.importers import load_model
 from pscmia.models import predicted_labels
-from pscmia.pipeline import resolve_settings
+from pscmia.models.importers import load_model
+from pscmia.run import resolve_settings
 from pscmia.studies._run import STUDIES
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -35,15 +35,15 @@ def small_world(monkeypatch):
             digits, x=digits.x[rows], labels=digits.labels[rows], classes=("0", "1", "2")
         )
 
-    monkeypatch.setattr("pscmia.pipeline._plan.load_dataset", load)
+    monkeypatch.setattr("pscmia.shadows._plan.load_dataset", load)
     for study in STUDIES.values():
         first = {axis: values[:1] for axis, values in study.grid._asdict().items()}
         monkeypatch.setattr(study, "grid", study.grid._replace(**first | {"train_size": (None,)}))
     for name, value in {
         "attacks._classifiers._TREES": 4,
-        "attacks._calibrated._JUDGES": 1,
-        "attacks._difficulty.REFERENCES": 2,
-        "attacks._label_only.LABEL_ONLY_REFERENCES": 2,
+        "attacks._calibrated._ENSEMBLE": 1,
+        "attacks._references.REFERENCES": 2,
+        "attacks.outputs._label_only.LABEL_ONLY_REFERENCES": 2,
     }.items():
         monkeypatch.setattr(f"pscmia.{name}", value)
 
@@ -60,7 +60,7 @@ def readers_files(small_result, tmp_path, monkeypatch):
     graph = load_model(tmp_path / "model.tflite")
     codes = np.random.default_rng(0).integers(-128, 128, (300, 40), np.int8)
     np.save("inputs.npy", codes)
-    np.savez("data.npz", x=graph.input_scale.values(codes), y=predicted_labels(graph, codes))
+    np.savez("data.npz", x=graph.scheme.input_scale.values(codes), y=predicted_labels(graph, codes))
     np.savetxt("members.txt", range(0, 300, 5), "%d")
     (tmp_path / "audit.toml").write_text(
         'model = "model.tflite"\ndata = "data.npz"\nmembers = "members.txt"\nattack = "pscmia"'

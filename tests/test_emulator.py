@@ -5,7 +5,7 @@ import pytest
 from helpers import STM32F3, XMEGA
 
 from pscmia import EmulationError
-from pscmia.emulator import Program, Wiring
+from pscmia.emulator import MmioPolicy, Program
 from pscmia.firmware import compile_program
 
 
@@ -22,7 +22,7 @@ def assemble(body):
     return compile_program(STM32F3.chip, {"main.S": text.encode()})
 
 
-def machine_for(body, peripherals=Wiring.FAULT):
+def machine_for(body, peripherals=MmioPolicy.FAULT):
     elf = assemble(body)
     machine = STM32F3.machine(elf, ["ready", "done"], peripherals)
     machine.run("ready")

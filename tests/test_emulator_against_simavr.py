@@ -14,8 +14,8 @@ from c_programs import NAMES, PROGRAMS, awkward_words, build, source_of, tool
 from helpers import XMEGA, assert_same_state, random_inputs, scripted, with_random_weights
 from random_assembly import avr_program
 
-from pscmia.emulator import Program
-from pscmia.firmware import Region, build_firmware, compile_program, symbols
+from pscmia.emulator import Program, Region
+from pscmia.firmware import build_firmware, compile_program, symbols
 from pscmia.models import fully_connected
 
 RAM = Region(0x80_0200, 0x2000)

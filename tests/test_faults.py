@@ -16,7 +16,7 @@ from helpers import SMALL, contents
 
 import pscmia
 from pscmia import InputError
-from pscmia.pipeline._cache import Cache
+from pscmia.run._cache import Cache
 
 # Runs an audit, and sends itself SIGKILL just before the n-th file of a kind takes its name.
 KILLED_AUDIT = """
@@ -128,7 +128,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_scores(
     monkeypatch.chdir(tmp_path)
     # This process can neither train nor emulate.
     monkeypatch.setattr("pscmia.models.training.train", None)
-    monkeypatch.setattr("pscmia.sources.EmulatedScope.capture", None)
+    monkeypatch.setattr("pscmia.acquisition.EmulatedSource.capture_end", None)
     options = {"attack": ["pscmia", "rmia"], "cluster": address, "out": "run"}
     assert_same_scores(pscmia.audit(data=small_data, **options, **SMALL), small_result)
     assert worker.wait(1) == -signal.SIGKILL
@@ -146,7 +146,7 @@ def test_a_cluster_measures_a_studys_cells(
 
 
 def test_a_scheduler_that_does_not_answer_is_named(run, monkeypatch):
-    monkeypatch.setattr("pscmia.pipeline._cluster._PATIENCE_SECONDS", 0.3)
+    monkeypatch.setattr("pscmia.run._executor._PATIENCE_SECONDS", 0.3)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         with pytest.raises(InputError, match="no Dask scheduler answers"):

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from chip_registers import pins_of
 from helpers import (
     PHYSICAL,
     RUN_PACKET,
@@ -17,9 +18,8 @@ from helpers import (
 from pscmia import InputError
 from pscmia.emulator import Program
 from pscmia.firmware import build_firmware, symbols
-from pscmia.firmware._build import STACK_BYTES
+from pscmia.firmware._firmware import STACK_BYTES
 from pscmia.models import fully_connected, integer_logits
-from pscmia.sources import inference_profile
 
 each_board = pytest.mark.parametrize("board", PHYSICAL.values(), ids=PHYSICAL)
 
@@ -31,16 +31,16 @@ def test_emulated_logits_equal_the_integer_reference(board, model, count):
     inputs = random_inputs(graph, count)
     inputs[:3] = np.array([0, 127, -128]).reshape(-1, 1, 1)
     inputs[3:1000] >>= np.arange(997, dtype=np.int16).reshape(-1, 1, 1) % 8
-    logits, _ = inference_profile(board, build_firmware(graph, board.chip).elf, inputs)
+    logits, _ = build_firmware(graph, board).profile(inputs)
     np.testing.assert_array_equal(logits, integer_logits(graph, inputs))
 
 
 @each_board
 def test_the_label_is_the_first_of_the_largest_logits_at_any_shape(board):
     graph = with_random_weights(fully_connected((3,), (2,), 300))
-    pins = board.pins()
+    pins = pins_of(board)()
     pins.incoming.extend(301 * RUN_PACKET)
-    machine = board.machine(build_firmware(graph, board.chip).elf, [symbols.READY], pins)
+    machine = board.machine(build_firmware(graph, board).elf, [symbols.READY], pins)
     machine.run(symbols.READY)
     inputs = random_inputs(graph, 300)
     expected = integer_logits(graph, inputs)
@@ -61,14 +61,14 @@ def test_convolutions_do_not_overflow_at_the_largest_values(board):
         layer.weights[:] = 127
     graph.weighted[0].weights[:] = -128
     inputs = np.full((1, 16, 16), -128, np.int8)
-    logits, _ = inference_profile(board, build_firmware(graph, board.chip).elf, inputs)
+    logits, _ = build_firmware(graph, board).profile(inputs)
     np.testing.assert_array_equal(logits, integer_logits(graph, inputs))
     assert logits.any()
 
 
 def test_weights_beyond_the_xmegas_16_bit_pointers_are_refused():
     with pytest.raises(InputError, match="has 65,536 within the kernels' reach"):
-        build_firmware(fully_connected((256,), (256,), 10), XMEGA.chip)
+        build_firmware(fully_connected((256,), (256,), 10), XMEGA)
 
 
 @each_board
@@ -83,14 +83,19 @@ def test_the_stack_stays_within_its_allowance(board):
 
 @each_board
 def test_models_of_one_shape_share_their_code(board):
-    a, b = (Program.from_elf(build_firmware(paper_fc(s), board.chip).elf) for s in (1, 2))
+    a, b = (Program.from_elf(build_firmware(paper_fc(s), board).elf) for s in (1, 2))
     assert a.code == b.code
     assert a.image != b.image
 
 
 def test_the_firmware_names_no_path_and_is_reproducible():
-    first = build_firmware(paper_fc(), STM32F3.chip).elf
-    assert first == build_firmware(paper_fc(), replace(STM32F3.chip, name="again")).elf
+    first = build_firmware(paper_fc(), STM32F3).elf
+    assert (
+        first
+        == build_firmware(
+            paper_fc(), replace(STM32F3, chip=replace(STM32F3.chip, name="again"))
+        ).elf
+    )
     assert b"pscmia-" not in first
     assert b"site-packages" not in first
 
@@ -106,4 +111,4 @@ def test_the_firmware_names_no_path_and_is_reproducible():
 )
 def test_a_model_that_does_not_fit_is_refused_with_the_bytes(inputs, hidden, words):
     with pytest.raises(InputError, match=words):
-        build_firmware(fully_connected((inputs,), hidden, 10), STM32F3.chip)
+        build_firmware(fully_connected((inputs,), hidden, 10), STM32F3)

@@ -16,11 +16,10 @@ from helpers import (
 )
 from test_bitnet import model as bitnet_model
 
+from pscmia.acquisition import EmulatedSource
 from pscmia.firmware import Hardening, build_firmware, exported_files, symbols
-from pscmia.firmware._build import STACK_BYTES
+from pscmia.firmware._firmware import STACK_BYTES
 from pscmia.firmware._storage import first_masked
-from pscmia.importers._bitnet import read_header
-from pscmia.importers._tflite import read_tflite
 from pscmia.models import (
     Argmax,
     Convolution,
@@ -34,8 +33,8 @@ from pscmia.models import (
     masked_labels,
     predicted_labels,
 )
-from pscmia.sources import EmulatedScope, inference_profile
-from pscmia.sources._device import Device
+from pscmia.models.importers._bitnet import read_header
+from pscmia.models.importers._tflite import read_tflite
 
 each_board = pytest.mark.parametrize("board", PHYSICAL.values(), ids=PHYSICAL)
 
@@ -89,7 +88,7 @@ def varied_inputs(graph, count):
 
 
 def device_of(graph, board, names):
-    return Device(board, build_firmware(graph, board.chip, Hardening.of(names)).elf)
+    return build_firmware(graph, board, Hardening.of(names)).boot()
 
 
 @pytest.mark.parametrize(
@@ -111,12 +110,12 @@ def device_of(graph, board, names):
 )
 def test_hardened_firmware_predicts_the_same(board, model, names, count):
     graph, hardening = model(), Hardening.of(names)
-    inputs, elf = varied_inputs(graph, count), build_firmware(graph, board.chip, hardening).elf
-    outputs, _ = inference_profile(board, elf, inputs, graph.output_type)
+    inputs, firmware = varied_inputs(graph, count), build_firmware(graph, board, hardening)
+    outputs, _ = firmware.profile(inputs, graph.output_type)
     if hardening.mask:
         np.testing.assert_array_equal(outputs[:, 0], masked_labels(graph, inputs))
         assert len(set(outputs[:, 0])) > 1
-        device = Device(board, elf)
+        device = firmware.boot()
         ram = device.machine.memory(*board.chip.memory.ram)
         device.load(inputs[0])
         ram[-STACK_BYTES : -STACK_BYTES + 64] = 0xA5
@@ -197,25 +196,20 @@ def test_no_cycle_of_masked_firmware_has_a_mean_that_depends_on_the_data(board, 
 
 def test_each_repeat_has_its_own_randomness():
     graph = many_classes()
-    elf = build_firmware(graph, STM32F3.chip, Hardening(delay=True)).elf
+    source = EmulatedSource(build_firmware(graph, STM32F3, Hardening(delay=True)), profiling=False)
     inputs, seeds = random_inputs(graph, 1), np.arange(1)
-    once, often = (
-        EmulatedScope(STM32F3, repeats=n, profiling=False).capture(elf, inputs, seeds).codes / n
-        for n in (1, 16)
-    )
+    once, often = (source.capture_end(inputs, seeds, n).codes / n for n in (1, 16))
     assert often[0, 5000:15000].std() < 0.7 * once[0, 5000:15000].std()
 
 
 def test_full_costs_at_most_three_times_the_cycles():
     graph = paper_fc()
     plain, full = (
-        inference_profile(
-            STM32F3, build_firmware(graph, STM32F3.chip, each).elf, random_inputs(graph, 5)
-        )[1]
+        build_firmware(graph, STM32F3, each).profile(random_inputs(graph, 5))[1]
         for each in (Hardening(), Hardening.of(["full"]))
     )
     assert 1 < full.sum() / plain.sum() <= 3
-    assert build_firmware(paper_cnn(), XMEGA.chip, Hardening.of(["full"])).ram_bytes <= 8192
+    assert build_firmware(paper_cnn(), XMEGA, Hardening.of(["full"])).ram_bytes <= 8192
 
 
 PROGRAM = """

@@ -7,11 +7,11 @@ from helpers import paper_cnn, paper_fc, random_inputs
 
 from pscmia.data import load_dataset, model_inputs
 from pscmia.models import ARCHITECTURES, Graph, Recipe, float_logits, integer_logits, recipe_for
-from pscmia.models._convolution import chain_backward, chain_forward
-from pscmia.models._descent import epoch_batches
 from pscmia.models._reference import _rescale
-from pscmia.models._train_bitnet import _steps, _xla_chain
 from pscmia.models.training import train
+from pscmia.models.training._bitnet import _steps, _xla_chain
+from pscmia.models.training._convolution import chain_backward, chain_forward
+from pscmia.models.training._descent import epoch_batches
 
 
 @pytest.mark.parametrize(

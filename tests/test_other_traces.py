@@ -11,9 +11,11 @@ from scipy.ndimage import gaussian_filter1d
 import pscmia
 from pscmia import InputError
 from pscmia.evaluation import order_p_value
-from pscmia.pipeline import Cache, Recording
+from pscmia.experiment import TraceSet
 from pscmia.readers import open_traces
-from pscmia.traces import Traces, Waveform
+from pscmia.run import Cache
+from pscmia.sca import Waveform
+from pscmia.traces import Traces
 
 LEAK = 700
 
@@ -79,7 +81,7 @@ def test_alignment_recovers_a_real_key_and_spoils_none(name, before, after, tmp_
     side = list(path.parent.glob(f"{path.stem}_data/traces/*textin.npy"))
     plaintext = np.load(side[0])[:50] if side else read_npz(path)["plaintext"]
     with open_traces(path) as file:
-        recording = Recording.of_file(Cache(tmp_path), Traces.from_file(file), np.zeros(50))
+        recording = TraceSet.of_file(Cache(tmp_path), Traces.from_file(file), np.zeros(50))
         (aligned,) = recording.aligned(np.ones(50, bool)).blocks
         assert key_bytes(file.read(0, 50)[:, 3:], plaintext) == before
         assert key_bytes(aligned.read()[:, 3:], plaintext) == after

@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import SMALL, read_csv
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from PIL import Image
 
 import pscmia
@@ -23,8 +22,8 @@ from pscmia.data import (
     set_aside,
     split,
 )
-from pscmia.importers import load_model
-from pscmia.pipeline import load_inputs
+from pscmia.models.importers import load_model
+from pscmia.shadows import load_inputs
 
 TABLE = "age,weight,label,group\n31,60.5,ill,ann\n45,72.25,well,bob\n52,81,ill,ann\n"
 PIXELS = np.random.default_rng(0).integers(256, size=(4, 20, 24), dtype=np.uint8)

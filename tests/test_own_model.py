@@ -15,10 +15,9 @@ from watch import make_data
 import pscmia
 from pscmia import InputError
 from pscmia.data import Dataset, load_dataset, model_inputs, set_aside
-from pscmia.importers import load_model
-from pscmia.importers._tflite import read_tflite
 from pscmia.models import (
     Graph,
+    Int8Scheme,
     LayerSettings,
     Recipe,
     custom,
@@ -27,10 +26,13 @@ from pscmia.models import (
     int8,
     integer_logits,
     predicted_labels,
-    with_input_scale,
+    with_scheme,
 )
+from pscmia.models.importers import load_model
+from pscmia.models.importers._tflite import read_tflite
 from pscmia.models.training import train
-from pscmia.pipeline import Plan, resolve_settings
+from pscmia.run import resolve_settings
+from pscmia.shadows import Plan
 
 tflite_models = pytest.importorskip("tflite_models")
 
@@ -74,13 +76,13 @@ def test_narrow_layers_learn_and_run_on_a_chip_from_packed_weights(digits, tmp_p
 
 @pytest.mark.parametrize("seed", range(2))
 def test_the_quantised_graph_computes_what_was_trained(seed):
-    from pscmia.models import _train_int8 as module
+    from pscmia.models.training import _int8 as module
 
     model = tflite_models.Model([1, 9, 8, 2], seed).convolution().residual().depthwise().pool()
     graph = read_tflite((model.mean() if seed % 2 else model).flatten().dense(5).content())
     x = random_inputs(graph, 200)
     trained = train(graph, x, np.arange(200) % 5, Recipe(epochs=1), seed=0)
-    network, weights = module._network(trained, x), {}
+    network, weights = module._network(trained, trained.scheme.input_scale, x), {}
     for layer, step in zip(trained.layers, network.steps, strict=False):
         if isinstance(layer, int8.Weighted):
             weights[layer.name] = (layer.weights.T * layer.steps).T / step.gain
@@ -90,15 +92,17 @@ def test_the_quantised_graph_computes_what_was_trained(seed):
     assert [len(a.steps) for a in trained.weighted] == [len(a.steps) for a in graph.weighted]
     again = Graph.from_arrays(trained.to_arrays())
     np.testing.assert_array_equal(integer_logits(again, x), integer_logits(trained, x))
-    other = int8.Scale(graph.input_scale.step * 1.2, graph.input_scale.zero_point + 9)
-    moved = float_logits(with_input_scale(trained, other), other.codes(graph.input_scale.values(x)))
+    other = int8.Scale(graph.scheme.input_scale.step * 1.2, graph.scheme.input_scale.zero_point + 9)
+    moved = float_logits(
+        with_scheme(trained, Int8Scheme(other)), other.codes(graph.scheme.input_scale.values(x))
+    )
     assert np.abs(moved - logits).mean() < 0.02 * np.ptp(expected)
 
 
 def test_what_a_gpu_runs_gives_the_logits_and_the_gradients_of_the_cpus_kernels(monkeypatch):
     import jax
 
-    from pscmia.models import _train_int8 as module
+    from pscmia.models.training import _int8 as module
 
     model = tflite_models.Model([1, 9, 8, 2], 3).convolution().depthwise().convolution()
     graph, rng = read_tflite(model.flatten().dense(3).content()), np.random.default_rng(0)
@@ -106,7 +110,7 @@ def test_what_a_gpu_runs_gives_the_logits_and_the_gradients_of_the_cpus_kernels(
     for layer in graph.weighted:
         weights[layer.name] = np.float32(layer.weights / 200)
         weights[f"{layer.name}.bias"] = rng.random(len(layer.weights), np.float32)
-    network = module._network(graph, x)
+    network = module._network(graph, graph.scheme.input_scale, x)
 
     def slopes():
         total = jax.value_and_grad(lambda w, x: (module._logits(network, w, x) ** 2).sum())
@@ -125,7 +129,7 @@ def test_what_a_gpu_runs_gives_the_logits_and_the_gradients_of_the_cpus_kernels(
 def test_a_convolution_and_its_gradients_are_xlas(seed):
     import jax
 
-    from pscmia.models._patches import convolution
+    from pscmia.models.training._patches import convolution
 
     rng, layout = np.random.default_rng(seed), ("NHWC", "OHWI", "NHWC")
     size, stride, gap = (tuple(rng.integers(1, most, 2).tolist()) for most in (5, 3, 3))
@@ -194,8 +198,11 @@ def outside(tmp_path_factory):
     x, y = rng.normal(size=(2000, 40)), rng.integers(2, size=2000)
     np.savez(folder / "data.npz", x=x, y=np.array(["no", "yes"])[y])
 
-    def trained(rows, name, epochs=100, scale=graph.input_scale):
-        recipe, blank = Recipe(epochs=epochs, learning_rate=0.01), replace(graph, input_scale=scale)
+    def trained(rows, name, epochs=100, scale=graph.scheme.input_scale):
+        recipe, blank = (
+            Recipe(epochs=epochs, learning_rate=0.01),
+            replace(graph, scheme=Int8Scheme(scale)),
+        )
         return save(train(blank, scale.codes(x[rows]), y[rows], recipe, seed=1), folder / name)
 
     np.savetxt(folder / "members.txt", np.arange(0, 2000, 5))
@@ -251,7 +258,7 @@ def test_badly_matched_shadows_are_reported(outside, tmp_path):
 
 def test_data_that_do_not_fit_the_model_are_refused_with_the_cause(outside, tmp_path):
     given, (x, y) = outside[0], read_npz(outside[0]["data"]).values()
-    scale = load_model(given["model"]).input_scale
+    scale = load_model(given["model"]).scheme.input_scale
 
     def inputs(x=x, y=y, **more):
         np.savez(tmp_path / "data.npz", x=x, y=y)

@@ -12,7 +12,7 @@ from scipy.ndimage import gaussian_filter1d
 import pscmia
 from pscmia import CaptureError, InputError, Shot
 from pscmia.models import integer_logits
-from pscmia.pipeline import RunFolder
+from pscmia.run import RunFolder
 
 TINY = {"shadows": 1, "hidden": [8], "repeats": 4}
 WAVE = np.random.default_rng(0).normal(0, 5, 400)
@@ -157,7 +157,7 @@ def test_a_measured_folders_lost_files_are_restored_as_they_were(prepared, monke
     shutil.rmtree(pscmia.capture(prepared, scope=Scope()) / "cache")
     expected = contents(prepared)
     if release == "another":
-        monkeypatch.setattr("pscmia.pipeline._plan.code_key", lambda _: "other code")
+        monkeypatch.setattr("pscmia.shadows._plan.code_key", lambda _: "other code")
     monkeypatch.setattr("pscmia.models.training.train", None)
     (prepared / "firmware/target.hex").unlink()
     pscmia.capture(prepared, scope=Scope(unplugged))

@@ -2,17 +2,18 @@
 
 from functools import cache
 
+import evidence
 import numpy as np
 import pytest
 from helpers import random_inputs, with_random_weights
 
-from pscmia.attacks import Candidates, EndTemplate, Means
-from pscmia.attacks._anchors import find_anchors
-from pscmia.attacks._recovery import recover_logits
-from pscmia.boards import BOARDS
+from pscmia.acquisition import EmulatedSource
+from pscmia.attacks._logit_regressor import LoopEstimator
+from pscmia.chips import BOARDS
 from pscmia.firmware import build_firmware
 from pscmia.models import fully_connected, integer_logits
-from pscmia.sources import EmulatedScope
+from pscmia.sca import EndTemplate
+from pscmia.sca._loop_search import find_loop_templates
 from pscmia.traces import Traces
 
 pytestmark = pytest.mark.xdist_group("recovery")
@@ -32,26 +33,26 @@ class Ignorant:
 def captured(name, seed, count=300):
     """Single captures of a random model, and its logits. Seed 0 is on the target's board."""
     board, graph = BOARDS[name], with_random_weights(fully_connected((16,), (24,), CLASSES), seed)
-    inputs, elf = random_inputs(graph, count, seed), build_firmware(graph, board.chip).elf
-    own, other = (EmulatedScope(board, repeats=1, profiling=each) for each in (True, seed > 0))
-    trial, ends = own.capture(elf, inputs[:50], np.arange(50))
-    traces = Traces.from_array(other.capture(elf, inputs, 100 + np.arange(count)).codes)
+    inputs, firmware = random_inputs(graph, count, seed), build_firmware(graph, board)
+    own, other = (EmulatedSource(firmware, profiling=each) for each in (True, seed > 0))
+    trial, ends = own.capture_end(inputs[:50], np.arange(50))
+    traces = Traces.from_array(other.capture_end(inputs, 100 + np.arange(count)).codes)
     starts, _ = EndTemplate(SAMPLES).fit(Traces.from_array(trial), ends).window_starts(traces)
     windows = np.concatenate([block.read() for block in traces.window(starts, SAMPLES).blocks])
     return windows.astype(np.float32), integer_logits(graph, inputs).astype(np.float32) / 8000
 
 
 def recover(name, change=lambda traces: traces):
-    def candidates(traces, logits):
-        nothing = np.zeros(len(traces), int)
-        return Candidates(
-            nothing, nothing, Traces.from_array(change(traces)), logits, nothing, groups=nothing
-        )
+    def given(traces, logits=None):
+        known = evidence.known(np.zeros(len(traces), int), [Ignorant()])
+        return evidence.power(known, change(traces), logits)
 
     shadows = zip(*(captured(name, seed) for seed in range(1, 7)), strict=True)
-    profiling, (traces, truth) = candidates(*map(np.concatenate, shadows)), captured(name, 0)
-    means = Means(references=lambda _: [Ignorant()])
-    return recover_logits(profiling, candidates(traces, None), means), truth
+    estimator, (traces, truth) = (
+        LoopEstimator(given(*map(np.concatenate, shadows))),
+        captured(name, 0),
+    )
+    return estimator.predict(given(traces)), estimator.remark, truth
 
 
 @pytest.mark.parametrize(
@@ -65,20 +66,20 @@ def recover(name, change=lambda traces: traces):
     ids=["stm32f3", "xmega", "16 samples a clock, inverted", "1 sample a clock"],
 )
 def test_another_models_logits_are_read_from_another_board(name, change):
-    (_, found, remark), truth = recover(name, change)
+    found, remark, truth = recover(name, change)
     assert not remark
     assert (found[..., 4].argmax(axis=1) == truth.argmax(axis=1)).mean() > 0.9
     centred = truth - truth.mean(axis=1, keepdims=True)
     assert np.corrcoef(found[..., 0].ravel(), centred.ravel())[0, 1] > 0.8
 
 
-def test_no_anchor_is_found_for_logits_that_the_traces_do_not_hold():
+def test_no_loop_is_found_for_logits_that_the_traces_do_not_hold():
     traces, logits = captured("stm32f3", 1)
-    assert len(find_anchors(traces[:250], logits[:250])) >= 2
-    assert find_anchors(traces[:250], logits[:49:-1]) == []
+    assert len(find_loop_templates(traces[:250], logits[:250])) >= 2
+    assert find_loop_templates(traces[:250], logits[:49:-1]) == []
 
 
 def test_without_a_loop_the_whole_window_is_read_and_the_report_is_told():
-    (_, found, remark), truth = recover("stm32f3", lambda traces: traces[:, -200:-100])
+    found, remark, truth = recover("stm32f3", lambda traces: traces[:, -200:-100])
     assert "No loop over the classes" in remark
     assert np.corrcoef(found[:, -1, 0], truth[:, -1])[0, 1] > 0.5

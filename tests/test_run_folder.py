@@ -14,7 +14,7 @@ from pydantic_core import to_json
 
 import pscmia
 from pscmia import InputError
-from pscmia.pipeline._folder import open_folder
+from pscmia.run._folder import open_folder
 
 
 @pytest.fixture

@@ -7,13 +7,14 @@ import pytest
 from helpers import STM32F3, paper_cnn, random_inputs, read_csv
 
 import pscmia
+from pscmia._arrays import full_scale
+from pscmia.acquisition import EmulatedSource, PointLayout
 from pscmia.attacks import PAPER_ATTACKS
-from pscmia.data import full_scale, load_dataset
+from pscmia.data import load_dataset
 from pscmia.firmware import build_firmware
-from pscmia.sources import Scan, inference_profile
-from pscmia.studies._noise import noisy_view
 from pscmia.studies._run import STUDIES
-from pscmia.studies._transfer import shared_records
+from pscmia.studies.paper._noise import noisy_view
+from pscmia.studies.paper._transfer import shared_records
 from pscmia.traces import Traces
 
 pytestmark = pytest.mark.xdist_group("studies")
@@ -31,7 +32,7 @@ def small_forests():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("pscmia.attacks._classifiers._TREES", 20)
         patch.setattr("pscmia.studies._budget._SHARES", (1 / 2, 1))
-        patch.setattr("pscmia.attacks._calibrated._JUDGES", 1)
+        patch.setattr("pscmia.attacks._calibrated._ENSEMBLE", 1)
         yield
 
 
@@ -129,7 +130,7 @@ def test_the_variants_all_have_rows(everything):
 def test_no_traces_are_kept_and_a_second_run_emulates_none(everything, monkeypatch, capsys):
     result, options = everything
     assert not list(options["out"].rglob("*.zarr"))
-    monkeypatch.delattr("pscmia.sources.EmulatedScope.capture")
+    monkeypatch.delattr("pscmia.acquisition.EmulatedSource.capture_end")
     again = pscmia.study("transfer", **options)
     assert again.tables["transfer"] == result.tables["transfer"]
     assert "GB are traces that are not kept" in capsys.readouterr().err.splitlines()[0]
@@ -167,17 +168,17 @@ def test_a_picture_is_recognised_in_another_data_set():
     assert shared.tolist() == [False] * 8 + [True] * 4
 
 
-def test_the_scan_covers_every_cycle_and_aligns_each_layer():
+def test_a_full_trace_covers_every_cycle_and_aligns_each_layer():
     graph = paper_cnn()
-    elf, inputs = build_firmware(graph, STM32F3.chip).elf, random_inputs(graph, 3)
+    firmware, inputs = build_firmware(graph, STM32F3), random_inputs(graph, 3)
     inputs[1] //= 64
-    scan = Scan(STM32F3, elf, inputs[0])
-    _, cycles = inference_profile(STM32F3, elf, inputs)
-    assert np.bincount(scan.layer_of).tolist() == cycles[0].tolist()
-    assert len(set(cycles[:, :-2].sum(axis=1))) > 1, (
-        "the last dense layer starts at different times"
+    runs = [layer for layer, _ in firmware.boot().layer_runs(inputs[0])]
+    layout, (_, cycles) = PointLayout.measure(firmware, inputs[:1], runs), firmware.profile(inputs)
+    points = [span.stop - span.start for span in layout.spans]
+    assert np.bincount(runs, layout.pools * points) == pytest.approx(
+        cycles[0], abs=layout.pools.max()
     )
-    last_dense = (
-        scan.traces(elf, inputs).blocks[0].read()[:, scan.layer_of == len(graph.layers) - 2]
-    )
+    assert len(set(cycles[:, :-2].sum(axis=1))) > 1, "the last dense layer starts at other times"
+    source = EmulatedSource(firmware, profiling=True)
+    last_dense = source.capture_spans(inputs, np.arange(3), layout, layout.spans[-2:-1]).read()
     assert np.corrcoef(last_dense).min() > 0.9

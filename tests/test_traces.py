@@ -4,7 +4,8 @@ from sklearn.decomposition import PCA
 from sklearn.preprocessing import StandardScaler
 
 from pscmia import InputError
-from pscmia.traces import PrincipalComponents, Traces, TraceStore, levels, match_template, moments
+from pscmia.sca import PrincipalComponents, match_template, moments, normalise_each_model
+from pscmia.traces import Traces, TraceStore
 
 CODES = np.random.default_rng(0).integers(5116, size=(601, 37), dtype=np.uint16)
 
@@ -43,7 +44,7 @@ def test_rows_can_be_taken_across_blocks():
 
 def test_another_devices_gain_and_offset_are_undone():
     both, models = np.vstack([CODES, 1.04 * CODES + 30]), np.repeat(["own", "other"], 601)
-    gain, offset = levels(both.mean(axis=1), both.std(axis=1), models)
+    gain, offset = normalise_each_model(both.mean(axis=1), both.std(axis=1), models)
     np.testing.assert_allclose(gain * both.T + offset, np.vstack([CODES, CODES]).T, atol=0.01)
 
 

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import usb1
+from chip_registers import pins_of
 from chipwhisperer.capture.utils.IntelHex import IntelHex
 
 from pscmia.emulator import Machine, Program
@@ -51,7 +52,7 @@ class Chip:
         self.reset()
 
     def reset(self):
-        board, self.pins = self.board, self.board.pins()
+        board, self.pins = self.board, pins_of(self.board)()
         stops = [name for name in self.program.symbols if name.startswith("mark_")]
         self.machine = Machine(
             self.program, board.core, board.chip.memory, stops=stops, peripherals=self.pins
@@ -232,7 +233,7 @@ class VirtualScope:
 
     def digitise(self, start, samples):
         """Return codes from a sample of the last command's activity. Around it, the chip rests."""
-        bench, scale = self.board.bench, self.level * 10 ** ((self.gain.db - 25) / 20)
+        bench, scale = self.board.leakage, self.level * 10 ** ((self.gain.db - 25) / 20)
         noise = {"white_noise": tuple(scale * each for each in bench.white_noise)}
         bench = replace(
             bench, gain=bench.gain * scale, slow_noise=bench.slow_noise * scale, **noise

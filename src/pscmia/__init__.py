@@ -10,18 +10,32 @@ from typing import TYPE_CHECKING
 from pscmia._errors import CaptureError, EmulationError, InputError
 
 if TYPE_CHECKING:
-    from pscmia.inference import Inference, infer
-    from pscmia.pipeline import AuditResult, Settings, analyze, audit, capture, export, prepare
+    from pscmia.acquisition import SerialLink, Shot, TraceSource
+    from pscmia.attacks import Attack
     from pscmia.readers import TraceInfo, trace_info
-    from pscmia.sources import SerialLink, Shot, TraceSource
+    from pscmia.run import Settings
+    from pscmia.stages import (
+        AuditResult,
+        Inference,
+        Run,
+        analyze,
+        audit,
+        capture,
+        export,
+        infer,
+        open_run,
+        prepare,
+    )
     from pscmia.studies import StudyResult, study
 
 __all__ = [
+    "Attack",
     "AuditResult",
     "CaptureError",
     "EmulationError",
     "Inference",
     "InputError",
+    "Run",
     "SerialLink",
     "Settings",
     "Shot",
@@ -33,24 +47,26 @@ __all__ = [
     "capture",
     "export",
     "infer",
+    "open_run",
     "prepare",
     "study",
     "trace_info",
 ]
 
 _HOMES = {
-    "inference": ("Inference", "infer"),
+    "attacks": ("Attack",),
+    "run": ("Settings",),
     "readers": ("TraceInfo", "trace_info"),
-    "sources": ("SerialLink", "Shot", "TraceSource"),
+    "acquisition": ("SerialLink", "Shot", "TraceSource"),
     "studies": ("StudyResult", "study"),
 }
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        """Load the pipeline on first use, so that `pscmia --help` answers at once."""
+        """Load the packages on first use, so that `pscmia --help` answers at once."""
         if name in __all__:
-            package = next((home for home, names in _HOMES.items() if name in names), "pipeline")
+            package = next((home for home, names in _HOMES.items() if name in names), "stages")
             return getattr(import_module(f"pscmia.{package}"), name)
         raise AttributeError(f"module 'pscmia' has no attribute {name!r}")
 

@@ -15,3 +15,9 @@ def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """Return an array that JAX reads in place on a CPU. It copies one that is less well aligned."""
     room = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + _ALIGNMENT, np.uint8)
     return np.ndarray(shape, dtype, room, -room.ctypes.data % _ALIGNMENT)
+
+
+def full_scale(values: Array) -> Array:
+    """Return records (n, ...) as int8, each scaled so that its largest magnitude is 127."""
+    peak = np.abs(values).max(axis=tuple(range(1, values.ndim)), keepdims=True)
+    return np.asarray(np.rint(values * (127 / np.where(peak > 0, peak, 1))), np.int8)

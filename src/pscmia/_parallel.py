@@ -6,6 +6,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
 from itertools import chain, islice
 from typing import TypeVar
 
@@ -39,7 +40,7 @@ def parallel_map(task: Callable[[_Item], _Result], items: Iterable[_Item]) -> It
     waiting: deque[Future[_Result]] = deque()
     try:
         for item in chain(first, items):
-            waiting.append(pool.submit(task, item))
+            waiting.append(pool.submit(copy_context().run, task, item))
             if len(waiting) > 2 * workers:
                 yield waiting.popleft().result()
         while waiting:

@@ -1,12 +1,33 @@
-"""Progress bars, on standard error."""
+"""Progress bars and messages, on standard error."""
 
+import sys
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, ProgressColumn, Task, TimeElapsedColumn
 
 _Item = TypeVar("_Item")
+
+_IS_QUIET = ContextVar("quiet", default=False)
+
+
+@contextmanager
+def quietly(quiet: bool) -> Iterator[None]:
+    """With `quiet`, let `track` and `announce` print nothing within the block."""
+    token = _IS_QUIET.set(quiet)
+    try:
+        yield
+    finally:
+        _IS_QUIET.reset(token)
+
+
+def announce(text: str) -> None:
+    """Print a line about the work ahead."""
+    if not _IS_QUIET.get():
+        print(text, file=sys.stderr)
 
 
 class _RateColumn(ProgressColumn):
@@ -27,5 +48,8 @@ def track(
     """
     last = _RateColumn(unit) if unit else TimeElapsedColumn()
     columns = (*Progress.get_default_columns(), MofNCompleteColumn(), last)
-    with Progress(*columns, console=Console(stderr=True), disable=total == 0) as progress:
+    if _IS_QUIET.get() or not total:
+        yield from items
+        return
+    with Progress(*columns, console=Console(stderr=True)) as progress:
         yield from progress.track(items, total=total, description=f"{description:<22}")

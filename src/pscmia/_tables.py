@@ -1,10 +1,10 @@
-"""Text files and CSV tables as people save them."""
+"""Text files and CSV tables as people save them, and CSV that a spreadsheet shows as it is."""
 
 import csv
 import io
 import re
 import unicodedata
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +12,8 @@ from typing import NamedTuple
 from pscmia._errors import InputError
 
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0{1,2}")
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 _MOST_BYTES = 1 << 30
 _MOST_TITLE_LINES = 1000
 
@@ -88,3 +90,17 @@ def _padded(
                 f"put quotes around a value that holds {delimiter!r}"
             )
         yield number, row[:width] + [""] * (width - len(row))
+
+
+def csv_text_cell(text: str) -> str:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+
+
+def csv_bytes(header: Sequence[str], rows: Iterable[Iterable[object]]) -> bytes:
+    """Return a table in UTF-8. Floats keep every digit, and `None` is an empty cell."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    for row in (header, *rows):
+        writer.writerow(csv_text_cell(cell) if isinstance(cell, str) else cell for cell in row)
+    return text.getvalue().encode()

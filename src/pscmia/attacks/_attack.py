@@ -1,149 +1,75 @@
-"""What every attack is given, and what it gives back."""
+"""The base class of all attacks."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from enum import Enum, StrEnum
-from typing import ClassVar, NamedTuple, Protocol, Self, final
+from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
 
 import numpy as np
+from pydantic.alias_generators import to_snake
 
 from pscmia._arrays import Array
-from pscmia.traces import Traces
+from pscmia.attacks._evidence import Evidence, Sees
+
+_Profiling = TypeVar("_Profiling", bound=Evidence)
+_Target = TypeVar("_Target", bound=Evidence)
 
 
-class Evidence(StrEnum):
-    """What an attack sees of the model, beside each record's true label."""
+class Attack(ABC, Generic[_Profiling, _Target]):
+    """Learns from the shadow models' records, and then scores the target's.
 
-    POWER = "power traces"
-    SCORES = "output scores"
-    LABELS = "predicted labels"
+    The constructor only stores parameters. An audit fits a copy, so the instance stays as it is.
 
-
-class Part(Enum):
-    """Which part of the captures a power attack is given as its `traces`."""
-
-    WINDOW = "the window in which the profiling traces leak"
-    ALL_SAMPLES = "every aligned sample, winsorised"
-    SHIFT = "one value a trace: the shift that its alignment removed"
-
-
-class Whole(NamedTuple):
-    """All that a device shows of its inferences, as points from 0 to the end of the last layer.
-
-    `layers` are spans with `names`. `read(spans, chosen)` gives those points, side by side, of the
-    rows at which `chosen` is true. A read of everything takes as long as `cycles` do, and a
-    `window` of so many points is as long as the paper's.
+    Attributes:
+        name: The attack's name in the report. By default, that of its class in snake case.
+        sees: What it observes, and so the type of its evidence: `ProfilingEvidence` and
+            `PowerEvidence` for power traces, and else `OutputEvidence` or `LabelEvidence`.
+        needs_models: Whether a power attack uses inputs, logits or references, and so a run folder.
+        threshold: A score above it is a call of "member". By default, it is the one with the best
+            balanced accuracy on the profiling records.
+        remark: A sentence for the report, about a choice that `fit` made.
     """
 
-    layers: Sequence[slice]
-    names: Sequence[str]
-    read: Callable[[Sequence[slice], Array], Traces]
-    cycles: int
-    window: int
-
-
-@final
-@dataclass(frozen=True)
-class Candidates:
-    """Records that a model has run on. Their membership is no part of this type.
-
-    `labels` (n,) are class indices, `models` (n,) name the model that ran on each, and `groups`
-    number the int8 `inputs`, or the people that they come from. An attack is given only the
-    evidence that it declares: aligned `traces`, `logits` (n, classes), or `query(model, inputs)`,
-    which gives that model's predicted labels. The attacker's own shadows show their logits to any
-    attack, and to one that surveys also the `integers` that stand for them on the chip. `features`
-    are what the attack's `extract` made of these records.
-    """
-
-    labels: Array
-    models: Array
-    traces: Traces | None = None
-    logits: Array | None = None
-    inputs: Array | None = None
-    query: Callable[[str, Array], Array] | None = None
-    groups: Array = field(default_factory=lambda: np.empty(0))
-    features: Array | None = None
-    whole: Whole | None = None
-    integers: Array | None = None
-
-    def predicted_labels(self, rows: Array, queries: Array) -> Array:
-        """Return the labels (rows, k) that each row's model gives its `queries` (rows, k, ...)."""
-        assert self.query is not None
-        labels = np.empty(queries.shape[:2], np.int64)
-        for model in np.unique(self.models[rows]):
-            own = self.models[rows] == model
-            answers = self.query(model, queries[own].reshape(-1, *queries.shape[2:]))
-            labels[own] = answers.reshape(-1, queries.shape[1])
-        return labels
-
-
-class Reference(NamedTuple):
-    """A model of the target's architecture that the attacker trained in software, on `groups`."""
-
-    groups: Array
-    logits: Callable[[Array], Array]
-    labels: Callable[[Array], Array]
-
-
-@final
-@dataclass(frozen=True)
-class Means:
-    """What the attacker brings, beside the shadows.
-
-    `references(count)` gives that many reference models, unless the user asked for another number.
-    With `full_scale`, the device takes only inputs whose largest magnitude is 127.
-    """
-
-    seed: int = 0
-    classifier: str = "extra_trees"
-    references: Callable[[int], Sequence[Reference]] = lambda _: ()
-    full_scale: bool = True
-
-
-class Extracted(NamedTuple):
-    """A row of features for each profiling record and each target record."""
-
-    profiling: Array
-    target: Array
+    name: str
+    sees: ClassVar[str] = Sees.POWER
+    needs_models: ClassVar[bool] = False
+    threshold: float | None = None
     remark: str = ""
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.name = vars(cls).get("name") or to_snake(cls.__name__).strip("_")
 
-class Extractor(Protocol):
-    """Turns the profiling records and the target's into features."""
-
-    __name__: str
-
-    def __call__(self, profiling: Candidates, target: Candidates, means: Means) -> Extracted: ...
-
-
-class Attack(ABC):
-    """Learns from the shadows, and then scores the target's records.
-
-    A score above `threshold` is the attack's call of "member". `remark` tells the report's
-    reader of a choice that `fit` made. With `needs_models`, traces and labels alone are not enough.
-    One that `surveys` is given the `whole` inference in place of a window. One that
-    `uses_classifier` depends on that field of its `Means`.
-
-    `extract` is the part that uses no membership. It runs first, and its result can be kept.
-    """
-
-    sees: ClassVar[Evidence]
-    reads: ClassVar[Part] = Part.WINDOW
-    needs_models: ClassVar[bool] = True
-    surveys: ClassVar[bool] = False
-    uses_classifier: ClassVar[bool] = False
-    extract: ClassVar[Extractor | None] = None
-    threshold: float = 0.5
-    remark: str = ""
-
-    def __init__(self, means: Means) -> None:
-        self.means = means
+    def fit(self, profiling: _Profiling, member: Array) -> object:
+        """Learn from the profiling records, of which the boolean `member` marks the members."""
+        return self
 
     @abstractmethod
-    def fit(self, profiling: Candidates, member: Array) -> Self:
-        """Learn from the shadows' records, and which of them are members."""
+    def score(self, target: _Target) -> Array:
+        """Return a score for each record. Higher means more likely a member."""
 
-    @abstractmethod
-    def score(self, candidates: Candidates) -> Array:
-        """Return a score a record. Higher means more likely a member."""
+    @property
+    def is_built_in(self) -> bool:
+        """Whether pscmia's own source defines this attack."""
+        return type(self).__module__.startswith("pscmia.")
+
+    @property
+    def parameters(self) -> dict[str, object]:
+        """The instance's public attributes that are numbers or text. The report lists them."""
+        public = {k: v for k, v in vars(self).items() if k[0] != "_" and k != "name"}
+        plain = {k: v.item() if isinstance(v, np.generic) else v for k, v in public.items()}
+        return {k: v for k, v in plain.items() if isinstance(v, int | float | str)}
+
+    @property
+    def fingerprint(self) -> str | None:
+        """Text that changes whenever the scores would, under which they are cached; or `None`.
+
+        A user's code may change with any helper or global, so by default it is never cached.
+        """
+        return f"{type(self).__name__} {self.parameters}" if self.is_built_in else None
+
+
+AnyAttack: TypeAlias = Attack[Any, Any]
+
+
+def runs_without_models(attack: AnyAttack | type[AnyAttack]) -> bool:
+    """Return whether traces and labels alone are enough for `attack`."""
+    return attack.sees == Sees.POWER and not attack.needs_models

@@ -1,94 +1,128 @@
-"""Weigh a model's logits against how hard the record is: from power, and from the true logits."""
+"""The calibrated attacks: is the model surer of a record than the record's difficulty explains?
 
-from typing import ClassVar, Self, final
+1. `_logit_regressor` recovers the model's logits from its trace.
+2. `_references` gives the logits of models that never saw the record.
+3. `MembershipClassifier` learns from the shadows how the two differ for a member.
+"""
+
+from functools import cache, partial
+from typing import ClassVar, final
 
 import numpy as np
 
 from pscmia._arrays import Array, aligned_empty
 from pscmia._parallel import parallel_map
 from pscmia._seeds import derive_seed
-from pscmia.attacks._attack import Attack, Candidates, Evidence
-from pscmia.attacks._difficulty import difficulty
-from pscmia.attacks._recovery import exact, recover_logits
+from pscmia.attacks._attack import Attack
+from pscmia.attacks._evidence import (
+    Arrays,
+    Evidence,
+    OutputEvidence,
+    PowerEvidence,
+    ProfilingEvidence,
+    Sees,
+)
+from pscmia.attacks._logit_regressor import LoopEstimator, Output, OutputEstimator, exact_outputs
+from pscmia.attacks._references import Usual, difficulty
 
-_JUDGES = 4
+_ENSEMBLE = 4
 
 
-class Calibration(Attack):
-    """The score is the log-odds of membership, averaged over a few small networks.
+@final
+class MembershipClassifier:
+    """An ensemble of small networks, from `outputs` and difficulty to the log-odds of membership.
 
-    A member is a record that the model knows better than the references' opinion explains.
+    It looks at the true class if it `uses_label`, and else at the predicted one.
     """
 
-    knows_label: ClassVar[bool] = True
-    threshold = 0.0
+    def __init__(self, outputs: Array, evidence: Evidence, member: Array, uses_label: bool) -> None:
+        from pscmia.attacks._networks import fit_classifier
 
-    def fit(self, profiling: Candidates, member: Array) -> Self:
-        from pscmia.attacks._network import fit_judge
-
-        features, focus = self._features(profiling)
+        self._uses_label = uses_label
+        features, focus = self._features(outputs, evidence)
         columns = np.moveaxis(features, -1, 0)
         self._mean, self._spread = np.array([(c.mean(), c.std() + 1e-6) for c in columns], "f4").T
-        self._scale(features)
-        seeds = [derive_seed(self.means.seed, "judge", number) for number in range(_JUDGES)]
+        fit = partial(fit_classifier, self._standardise(features), focus, member)
+        first, *others = (derive_seed(evidence.seed, "judge", each) for each in range(_ENSEMBLE))
         # The first compiles for all.
-        self._judges = [fit_judge(features, focus, member, seeds[0])]
-        self._judges += parallel_map(
-            lambda seed: fit_judge(features, focus, member, seed), seeds[1:]
-        )
-        return self
+        self._networks = [fit(first), *parallel_map(fit, others)]
 
-    def score(self, candidates: Candidates) -> Array:
-        features, focus = self._features(candidates)
-        self._scale(features)
-        votes = [judge(features, focus) for judge in self._judges]
+    def log_odds(self, outputs: Array, evidence: Evidence) -> Array:
+        """Return the ensemble's mean for each record."""
+        features, focus = self._features(outputs, evidence)
+        self._standardise(features)
+        votes = [network(features, focus) for network in self._networks]
         return np.asarray(np.mean(votes, axis=0, dtype=np.float64))
 
-    def _outputs(self, candidates: Candidates) -> Array:
-        assert candidates.features is not None
-        return candidates.features
-
-    def _features(self, candidates: Candidates) -> tuple[Array, Array]:
-        """Return a row for each class, and the class to look at: the true one, or the winner."""
-        own, usual = self._outputs(candidates), difficulty(candidates, self.means)
-        focus = own[..., 4]
-        if self.knows_label:
-            focus = np.eye(own.shape[1], dtype=np.float32)[candidates.labels]
-        beyond = own[..., 0] - usual[..., 0], own[..., 1] - usual[..., 2]
-        derived = *beyond, np.arcsinh(own[..., 1]), focus
-        parts = [own, usual, *(each[..., None] for each in derived)]
+    def _features(self, outputs: Array, evidence: Evidence) -> tuple[Array, Array]:
+        """Return features (n, classes, k), and the weight (n, classes) of the class to look at."""
+        usual, focus = difficulty(evidence), outputs[..., Output.CHANCE_TO_WIN]
+        if self._uses_label:
+            focus = np.eye(outputs.shape[1], dtype=np.float32)[evidence.labels]
+        logit, margin = outputs[..., Output.LOGIT], outputs[..., Output.MARGIN]
+        excess = logit - usual[..., Usual.LOGIT], margin - usual[..., Usual.MARGIN]
+        parts = [outputs, usual, *(e[..., None] for e in (*excess, np.arcsinh(margin), focus))]
         features = aligned_empty((*focus.shape, sum(each.shape[-1] for each in parts)), np.float32)
         return np.concatenate(parts, axis=-1, out=features), focus
 
-    def _scale(self, features: Array) -> None:
+    def _standardise(self, features: Array) -> Array:
         features -= self._mean
         features /= self._spread
-        np.clip(features, -8, 8, out=features)
+        return np.asarray(np.clip(features, -8, 8, out=features))
+
+
+class Calibrated(Attack[ProfilingEvidence, PowerEvidence]):
+    """Recovers the logits from the trace, and knows each record's input and true label."""
+
+    needs_models = True
+    threshold = 0.0
+    uses_label: ClassVar[bool] = True
+    estimator: ClassVar[type[OutputEstimator]] = LoopEstimator
+
+    def fit(self, profiling: ProfilingEvidence, member: Array) -> None:
+        # The estimates need no membership, so the controls and the other variants share them.
+        kind = self.estimator
+        self._estimator = cache(partial(kind, profiling))
+        self._key = kind.__name__, profiling.key, self._samples(profiling)
+
+        def compute() -> Arrays:
+            estimator = self._estimator()
+            return {"outputs": estimator.fitted, "remark": np.array(estimator.remark)}
+
+        found = profiling.cached("outputs", self._key, compute)
+        self.remark = str(found["remark"])
+        self._classifier = MembershipClassifier(
+            found["outputs"], profiling, member, self.uses_label
+        )
+
+    def score(self, target: PowerEvidence) -> Array:
+        found = target.cached(
+            "outputs", self._key, lambda: {"outputs": self._estimator().predict(target)}
+        )
+        return self._classifier.log_odds(found["outputs"], target)
+
+    def _samples(self, profiling: PowerEvidence) -> slice:
+        """Return the samples that the estimator is given."""
+        return profiling.captures.long_window
 
 
 @final
-class Calibrated(Calibration):
-    """The logits come from the trace. It knows the candidate's input and its true label."""
+class CalibratedNoLabel(Calibrated):
+    """`Calibrated`, for an attacker who does not know the true label."""
 
-    sees = Evidence.POWER
-    extract = staticmethod(recover_logits)
-
-
-@final
-class CalibratedNoLabel(Calibration):
-    """The same, without the label."""
-
-    sees = Evidence.POWER
-    extract = staticmethod(recover_logits)
-    knows_label = False
+    uses_label = False
 
 
 @final
-class CalibratedLogits(Calibration):
+class CalibratedLogits(Attack[OutputEvidence, OutputEvidence]):
     """The ceiling of `Calibrated`: it is given the true logits."""
 
-    sees = Evidence.SCORES
+    sees = Sees.SCORES
+    threshold = 0.0
 
-    def _outputs(self, candidates: Candidates) -> Array:
-        assert candidates.logits is not None
-        return exact(candidates.logits)
+    def fit(self, profiling: OutputEvidence, member: Array) -> None:
+        outputs = exact_outputs(profiling.logits)
+        self._classifier = MembershipClassifier(outputs, profiling, member, uses_label=True)
+
+    def score(self, target: OutputEvidence) -> Array:
+        return self._classifier.log_odds(exact_outputs(target.logits), target)

@@ -1,4 +1,4 @@
-"""The paper's attack models (IV-E). Each learns from known rows, and judges the asked ones.
+"""The paper's attack models (IV-E). Each is fitted on training rows, and scores test rows.
 
 A forest takes some 50 KB for each row, so none is kept. scikit-learn takes a second to load, and is
 imported only where it is used.
@@ -20,40 +20,40 @@ _TREES = 500
 _MOST_LEAVES = 1_000_000
 
 
-def _logistic(known: Array, truth: Array, asked: Array, _: int) -> Array:
+def _logistic(train: Array, labels: Array, test: Array, _: int) -> Array:
     from sklearn.linear_model import LogisticRegression
 
-    return _scaled_probabilities(LogisticRegression(max_iter=1000), known, truth, asked)
+    return _scaled_probabilities(LogisticRegression(max_iter=1000), train, labels, test)
 
 
-def _random_forest(known: Array, truth: Array, asked: Array, seed: int) -> Array:
-    """Grow it in parts. They draw from one stream, so they have the whole forest's trees."""
+def _random_forest(train: Array, labels: Array, test: Array, seed: int) -> Array:
+    """Grow the forest in parts, from one random stream, so that its trees are the same."""
     from sklearn.ensemble import RandomForestClassifier
 
     stream = np.random.RandomState(seed % 2**32)
-    parts = np.array_split(range(_TREES), math.ceil(_TREES * len(known) / _MOST_LEAVES))
+    parts = np.array_split(range(_TREES), math.ceil(_TREES * len(train) / _MOST_LEAVES))
     forests = (
         RandomForestClassifier(len(part), random_state=stream) for part in parts if len(part)
     )
-    votes = sum(f.n_estimators * _scaled_probabilities(f, known, truth, asked) for f in forests)
+    votes = sum(f.n_estimators * _scaled_probabilities(f, train, labels, test) for f in forests)
     # Rounded, so that equal votes tie in whatever order they were summed.
     return np.asarray(np.round(votes / _TREES, 12))
 
 
-def _extra_trees(known: Array, truth: Array, asked: Array, seed: int) -> Array:
-    """Their thresholds are drawn within each feature's range, so a scaler would change nothing."""
-    return extra_trees(known, truth, asked, _TREES, seed)
+def _extra_trees(train: Array, labels: Array, test: Array, seed: int) -> Array:
+    """Extra Trees draw thresholds within each feature's range, so they need no scaler."""
+    return extra_trees(train, labels, test, _TREES, seed)
 
 
-def _scaled_probabilities(model: Any, known: Array, truth: Array, asked: Array) -> Array:
+def _scaled_probabilities(model: Any, train: Array, labels: Array, test: Array) -> Array:
     from sklearn.preprocessing import StandardScaler
 
-    scaler = StandardScaler().fit(known)
-    model.fit(scaler.transform(known), truth)
-    return np.asarray(model.predict_proba(scaler.transform(asked)))
+    scaler = StandardScaler().fit(train)
+    model.fit(scaler.transform(train), labels)
+    return np.asarray(model.predict_proba(scaler.transform(test)))
 
 
-# From (known, truth, asked, seed) to the asked rows' probability of each value in `truth`.
+# From (train, labels, test, seed) to the test rows' probability of each label.
 CLASSIFIERS: dict[str, Callable[[Array, Array, Array, int], Array]] = {
     "logistic": _logistic,
     "random_forest": _random_forest,

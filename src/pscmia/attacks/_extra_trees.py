@@ -19,18 +19,18 @@ _PARTS = 4
 _ZERO, _ONE = np.uint64(0), np.uint64(1)
 
 
-def extra_trees(known: Array, truth: Array, asked: Array, trees: int, seed: int) -> Array:
-    """Return the mean vote (asked, classes) of trees that learn `truth` from `known` (n, d).
+def extra_trees(train: Array, labels: Array, test: Array, trees: int, seed: int) -> Array:
+    """Return the mean vote (test, classes) of trees that learn `labels` from `train` (n, d).
 
-    The columns are the distinct values of `truth`, in rising order.
+    The columns are the distinct values of `labels`, in rising order.
     """
-    classes, truth = np.unique(truth, return_inverse=True)
-    order = np.argsort(truth, kind="stable")
-    known, asked = (np.ascontiguousarray(each.T, np.float32) for each in (known[order], asked))
-    given = known, truth[order].astype(np.uint32), asked, max(math.isqrt(len(known)), 1)
+    classes, labels = np.unique(labels, return_inverse=True)
+    order = np.argsort(labels, kind="stable")
+    train, test = (np.ascontiguousarray(each.T, np.float32) for each in (train[order], test))
+    given = train, labels[order].astype(np.uint32), test, max(math.isqrt(len(train)), 1)
 
     def grow(seeds: Array) -> Array:
-        votes = np.zeros((asked.shape[1], len(classes)))
+        votes = np.zeros((test.shape[1], len(classes)))
         for each in seeds:
             _add_tree(*given, each, votes)
         return votes
@@ -41,13 +41,13 @@ def extra_trees(known: Array, truth: Array, asked: Array, trees: int, seed: int)
 
 @kernel
 def _add_tree(
-    known: Array, truth: Array, asked: Array, tries: int, seed: np.uint64, votes: Array
+    train: Array, labels: Array, test: Array, tries: int, seed: np.uint64, votes: Array
 ) -> None:
-    """`known` and `asked` have a row a feature. `truth` is sorted, and stays so within a node."""
-    count, classes = known.shape[1], votes.shape[1]
+    """`train` and `test` have a row a feature. `labels` is sorted, and stays so within a node."""
+    count, classes = train.shape[1], votes.shape[1]
     rows, others = np.arange(count, dtype=np.uint32), np.arange(len(votes), dtype=np.uint32)
     spare, values = np.empty(max(count, len(votes)), np.uint32), np.empty(count, np.float32)
-    features, edges = np.empty(len(known), np.uint32), np.zeros(classes + 1, np.uint64)
+    features, edges = np.empty(len(train), np.uint32), np.zeros(classes + 1, np.uint64)
     waiting = [(_ZERO, np.uint64(count), _ZERO, np.uint64(len(votes)), seed)]
     while waiting:
         start, stop, first, last, state = waiting.pop()
@@ -55,7 +55,7 @@ def _add_tree(
         present, edges[0] = 0, start
         for at in range(start + _ONE, stop):
             edges[present + 1] = at
-            present += truth[rows[at]] != truth[rows[at - _ONE]]
+            present += labels[rows[at]] != labels[rows[at - _ONE]]
         present += 1
         edges[present] = stop
 
@@ -72,9 +72,9 @@ def _add_tree(
             )
             tried = np.uint64(features[place])
             features[place] = features[drawn]
-            low = high = known[tried, rows[start]]
+            low = high = train[tried, rows[start]]
             for at in range(start, stop):
-                value = values[at] = known[tried, rows[at]]
+                value = values[at] = train[tried, rows[at]]
                 low, high = (value if value < low else low), (value if value > high else high)
             if low < high:
                 cut = np.float32(low + (high - low) * (np.uint32(bits) / 2**32))
@@ -87,10 +87,10 @@ def _add_tree(
             for part in range(present):
                 share = (edges[part + 1] - edges[part]) / (stop - start)
                 for at in range(first, last):
-                    votes[others[at], truth[rows[edges[part]]]] += share
+                    votes[others[at], labels[rows[edges[part]]]] += share
             continue
-        middle = _part(known, feature, threshold, rows, start, stop, spare)
-        between = _part(asked, feature, threshold, others, first, last, spare)
+        middle = _part(train, feature, threshold, rows, start, stop, spare)
+        between = _part(test, feature, threshold, others, first, last, spare)
         if first < between:
             waiting.append((start, middle, first, between, mix(state + STEP)))
         if between < last:

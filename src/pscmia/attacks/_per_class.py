@@ -8,8 +8,8 @@ from pscmia._arrays import Array
 from pscmia._parallel import parallel_map
 from pscmia._progress import track
 from pscmia._seeds import derive_seed
-from pscmia.attacks._attack import Candidates
 from pscmia.attacks._classifiers import CLASSIFIERS, classifiers_on_threads
+from pscmia.attacks._evidence import Evidence
 from pscmia.attacks._roc import auc
 
 # A class needs so many members, and non-members, for a classifier of its own.
@@ -25,11 +25,9 @@ def own_classifiers(labels: Array, member: Array) -> Array:
     return np.flatnonzero(counts >= fewest)
 
 
-def validation_auc(
-    classifier: str, features: Array, profiling: Candidates, member: Array, seed: int
-) -> float:
+def validation_auc(classifier: str, features: Array, profiling: Evidence, member: Array) -> float:
     """Return the mean AUC on each shadow of classifiers that were fitted on the other shadows."""
-    aucs = []
+    aucs, seed = [], profiling.seed
     for shadow in np.unique(profiling.models):
         held, labels = profiling.models == shadow, profiling.labels
         fitted = PerClass(classifier, seed=seed).fit(features[~held], labels[~held], member[~held])
@@ -41,7 +39,10 @@ def validation_auc(
 
 @final
 class PerClass:
-    """`classifier` is a name in `CLASSIFIERS`. It learns only when it is asked."""
+    """A `classifier` from `CLASSIFIERS` for each class.
+
+    A forest is too large to keep, so each is trained within `probability`, and dropped after it.
+    """
 
     def __init__(self, classifier: str, *, seed: int) -> None:
         self.classifier, self.seed = classifier, seed

@@ -1,5 +1,3 @@
 """The `pscmia` command."""
 
-from pscmia.cli._main import main
-
-__all__ = ["main"]
+from pscmia.cli._main import main as main

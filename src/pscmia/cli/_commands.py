@@ -197,13 +197,13 @@ def _takes_settings(action: Callable[..., None]) -> None:
 
 
 @_takes_settings
-def audit(config: Path | None, **flags: object) -> None:
+def audit(config: Path | None, **flags: Any) -> None:
     """Prepare, capture on the emulated bench, and analyse."""
     _show(pscmia.audit(config, **flags))
 
 
 @_takes_settings
-def prepare(config: Path | None, **flags: object) -> None:
+def prepare(config: Path | None, **flags: Any) -> None:
     """Split the data, train the models and build their firmware."""
     typer.echo(f"Prepared {pscmia.prepare(config, **flags)}. Next: pscmia capture")
 

@@ -1,42 +1,21 @@
 """Data sets, their preprocessing, and the split into target and shadows."""
 
-from pscmia.data._dataset import Dataset
-from pscmia.data._draw import apportion, training_rows
-from pscmia.data._load import Reading, Source, load_dataset
-from pscmia.data._members import members_text, read_members
+from pscmia.data._dataset import Dataset as Dataset
+from pscmia.data._draw import apportion as apportion, training_rows as training_rows
+from pscmia.data._load import Reading as Reading, Source as Source, load_dataset as load_dataset
+from pscmia.data._members import members_text as members_text, read_members as read_members
 from pscmia.data._preprocess import (
-    PAPER_SIDE,
-    full_scale,
-    model_inputs,
-    picture_size,
-    reshaped,
-    standard_inputs,
+    PAPER_SIDE as PAPER_SIDE,
+    model_inputs as model_inputs,
+    picture_size as picture_size,
+    reshaped as reshaped,
+    standard_inputs as standard_inputs,
 )
-from pscmia.data._published import PUBLISHED
-from pscmia.data._set_aside import SetAside, set_aside
-from pscmia.data._split import TARGET, Partition, pair_order, shadow_name, split
-
-__all__ = [
-    "PAPER_SIDE",
-    "PUBLISHED",
-    "TARGET",
-    "Dataset",
-    "Partition",
-    "Reading",
-    "SetAside",
-    "Source",
-    "apportion",
-    "full_scale",
-    "load_dataset",
-    "members_text",
-    "model_inputs",
-    "pair_order",
-    "picture_size",
-    "read_members",
-    "reshaped",
-    "set_aside",
-    "shadow_name",
-    "split",
-    "standard_inputs",
-    "training_rows",
-]
+from pscmia.data._published import PUBLISHED as PUBLISHED
+from pscmia.data._set_aside import SetAside as SetAside, set_aside as set_aside
+from pscmia.data._split import (
+    TARGET as TARGET,
+    Partition as Partition,
+    pair_order as pair_order,
+    split as split,
+)

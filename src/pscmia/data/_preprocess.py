@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from PIL import Image
 
-from pscmia._arrays import Array
+from pscmia._arrays import Array, full_scale
 from pscmia._errors import InputError
 
 PAPER_SIDE = 16
@@ -33,12 +33,6 @@ def standard_inputs(x: Array, shape: tuple[int, ...] | None = None) -> Array:
     peak = max(np.quantile(np.abs(block), 1 - 1 / _RARE, method="higher") for block in blocks)
     scaled = (np.clip(np.rint(block * (127 / (peak or 1))), -127, 127) for block in blocks)
     return np.concatenate([block.astype(np.int8) for block in scaled])
-
-
-def full_scale(values: Array) -> Array:
-    """Return records (n, ...) as int8, each scaled so that its largest magnitude is 127."""
-    peak = np.abs(values).max(axis=tuple(range(1, values.ndim)), keepdims=True)
-    return np.asarray(np.rint(values * (127 / np.where(peak > 0, peak, 1))), np.int8)
 
 
 def picture_size(shape: tuple[int, ...]) -> tuple[int, int] | None:

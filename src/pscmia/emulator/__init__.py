@@ -1,20 +1,11 @@
 """Run real machine code, and model the power that it draws."""
 
-from pscmia.emulator._bench import SAMPLES_A_CYCLE, Bench
-from pscmia.emulator._core import Core
-from pscmia.emulator._machine import BUDGET, Machine, Peripherals, Snapshot, Steps
-from pscmia.emulator._memory import Wiring
-from pscmia.emulator._program import Program
-
-__all__ = [
-    "BUDGET",
-    "SAMPLES_A_CYCLE",
-    "Bench",
-    "Core",
-    "Machine",
-    "Peripherals",
-    "Program",
-    "Snapshot",
-    "Steps",
-    "Wiring",
-]
+from pscmia.emulator._core import Core as Core
+from pscmia.emulator._machine import (
+    BUDGET as BUDGET,
+    Machine as Machine,
+    Peripherals as Peripherals,
+)
+from pscmia.emulator._memory import MmioPolicy as MmioPolicy
+from pscmia.emulator._memory_map import MemoryMap as MemoryMap, Region as Region
+from pscmia.emulator._program import Program as Program

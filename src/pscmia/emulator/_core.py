@@ -8,8 +8,8 @@ from typing import final
 
 import pypcode
 
+from pscmia.emulator._memory_map import Region
 from pscmia.emulator._pcode import Instruction, Varnode
-from pscmia.firmware import Region
 
 
 @final

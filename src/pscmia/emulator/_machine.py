@@ -13,7 +13,8 @@ from pscmia.emulator._core import Core
 from pscmia.emulator._interface import ANY_STOP, PeripheralCallback, Slot, Status
 from pscmia.emulator._jit import Translation, translation_of
 from pscmia.emulator._lift import likely_targets
-from pscmia.emulator._memory import Wiring
+from pscmia.emulator._memory import MmioPolicy
+from pscmia.emulator._memory_map import MemoryMap
 from pscmia.emulator._program import Program
 from pscmia.emulator._recorders import (
     ActivityRecorder,
@@ -23,7 +24,6 @@ from pscmia.emulator._recorders import (
     StepRecorder,
 )
 from pscmia.emulator._translate import Variant
-from pscmia.firmware import MemoryMap
 
 # In cycles, and so at least as many instructions: seven seconds of a chip at 7.37 MHz.
 BUDGET = 50_000_000
@@ -50,14 +50,17 @@ class Snapshot(NamedTuple):
 
 @final
 @dataclass(frozen=True)
-class Steps:
-    """The instruction stream and the address stream of a run, as record arrays.
+class Execution:
+    """One run's switching activity, with its instructions and memory accesses as record arrays.
 
+    `activity` is what `Machine.record` gives, and `marks` the cycles at which each stop was passed.
     `instructions` has the fields `cycle`, `address` and with `registers` one for each of
     `Core.visible`, as it was before the instruction.
     `accesses` has `cycle`, `address`, `size`, `is_write` and `value`.
     """
 
+    activity: Array
+    marks: dict[str, Array]
     instructions: Array
     accesses: Array
 
@@ -79,7 +82,7 @@ class Machine:
         memory: MemoryMap,
         *,
         stops: Iterable[str],
-        peripherals: Peripherals | Wiring = Wiring.FAULT,
+        peripherals: Peripherals | MmioPolicy = MmioPolicy.FAULT,
         dead_ends: Collection[str] = (),
     ) -> None:
         self._program, self._core, self._memory = program, core, memory
@@ -99,7 +102,7 @@ class Machine:
             self._registers[offset : offset + size] = list(value.to_bytes(size, "little"))
         self._peripherals = peripherals
         self._peripheral_error: BaseException | None = None
-        if not isinstance(peripherals, Wiring):
+        if not isinstance(peripherals, MmioPolicy):
             self._callback = PeripheralCallback(self._serve)
             self._slots[Slot.PERIPHERALS] = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
         self._stops = {name: program.symbols[name].address for name in stops}
@@ -112,7 +115,7 @@ class Machine:
             memory,
             program.code,
             CycleRecorder,
-            peripherals if isinstance(peripherals, Wiring) else Wiring.CALL_HOST,
+            peripherals if isinstance(peripherals, MmioPolicy) else MmioPolicy.CALL_HOST,
             start=self._slots[Slot.PC],
             stops=frozenset(self._stops.values()),
             dead_ends=dead,
@@ -158,17 +161,20 @@ class Machine:
 
         The array is valid until the next call.
         """
+        return self._record(ActivityRecorder, until, budget)
+
+    def _record(self, recorder: type[Recorder], until: str | None, budget: int) -> Array:
         # The system backs only those pages of the buffer that are written.
-        rows = budget + self._translation(ActivityRecorder).overrun
+        rows = budget + self._translation(recorder).overrun
         if len(self._activity) < rows:
             self._activity = np.empty((rows, 2), np.uint8)
             self._slots[Slot.ACTIVITY] = self._activity.ctypes.data
-        return self._activity[: self._call(ActivityRecorder, until, budget)]
+        return self._activity[: self._call(recorder, until, budget)]
 
     def trace(
         self, until: str | None, *, budget: int = _STEP_BUDGET, registers: bool = True
-    ) -> Steps:
-        """Run, and return every instruction and every memory access."""
+    ) -> Execution:
+        """Run, and return the activity with every instruction. That is slower than `record`."""
         recorder = StepRecorder if registers else AddressRecorder
         rows = budget + self._translation(recorder).overrun
         fields = {
@@ -181,13 +187,13 @@ class Machine:
         }
         for slot, stream in streams.items():
             self._slots[slot] = stream.ctypes.data
-        self._call(recorder, until, budget)
-        return Steps(
-            *(
-                stream[: (self._slots[slot] - stream.ctypes.data) // stream.itemsize].copy()
-                for slot, stream in streams.items()
-            )
+        activity = self._record(recorder, until, budget).copy()
+        steps, accesses = (
+            stream[: (self._slots[slot] - stream.ctypes.data) // stream.itemsize].copy()
+            for slot, stream in streams.items()
         )
+        marks = {name: steps["cycle"][steps["address"] == at] for name, at in self._stops.items()}
+        return Execution(activity, marks, steps, accesses)
 
     def _translation(self, recorder: type[Recorder]) -> Translation:
         if recorder not in self._translations:
@@ -236,7 +242,7 @@ class Machine:
         }[status]
 
     def _serve(self, address: int, size: int, is_write: int, value: int) -> int:
-        assert not isinstance(self._peripherals, Wiring)
+        assert not isinstance(self._peripherals, MmioPolicy)
         try:
             if is_write:
                 self._peripherals.write(address, size, value)

@@ -8,13 +8,13 @@ from llvmlite import ir
 from pscmia.emulator._arithmetic import resize
 from pscmia.emulator._frame import Frame
 from pscmia.emulator._interface import POINTER, WORD, Slot, Status
-from pscmia.firmware import MemoryMap, Region
+from pscmia.emulator._memory_map import MemoryMap, Region
 
 _ADDRESS = ir.IntType(32)
 _LIKELY = [1000, 1]
 
 
-class Wiring(Enum):
+class MmioPolicy(Enum):
     """What an access to a peripheral does. Calls to the host slow the whole program."""
 
     FAULT = auto()
@@ -26,12 +26,12 @@ class Wiring(Enum):
 class Memory:
     """Emits accesses."""
 
-    def __init__(self, frame: Frame, memory: MemoryMap, wiring: Wiring) -> None:
+    def __init__(self, frame: Frame, memory: MemoryMap, mmio: MmioPolicy) -> None:
         self._frame = frame
         self._ram = memory.ram, frame.get(Slot.RAM, POINTER)
         self._flash = memory.flash, frame.get(Slot.FLASH, POINTER)
         self._peripherals = memory.peripherals
-        self._wiring = wiring
+        self._mmio = mmio
 
     def access(
         self, pc: int, space: Region, address: ir.Value, size: int, value: ir.Value | None
@@ -55,12 +55,12 @@ class Memory:
                 frame.store(value, pointer)
             builder.branch(done)
             builder.position_at_end(missed)
-        wiring = self._wiring if space.holds(self._peripherals.start) else Wiring.FAULT
-        if wiring is Wiring.DROP_WRITES and value is not None:
+        mmio = self._mmio if space.holds(self._peripherals.start) else MmioPolicy.FAULT
+        if mmio is MmioPolicy.DROP_WRITES and value is not None:
             _, missed = self._enter(self._peripherals, address, size, likely=True)
             builder.branch(done)
             builder.position_at_end(missed)
-        if wiring is Wiring.CALL_HOST:
+        if mmio is MmioPolicy.CALL_HOST:
             _, missed = self._enter(self._peripherals, address, size, likely=True)
             answer = self._call_host(address, size, value)
             if value is None:

@@ -84,7 +84,6 @@ class CycleRecorder(Recorder):
         self._frame.put(Slot.CYCLES, self.count())
 
 
-@final
 class ActivityRecorder(Recorder):
     """Writes two bytes a cycle: the bits that switch in the data path, and those in the fetch.
 
@@ -135,9 +134,12 @@ class ActivityRecorder(Recorder):
         self._frame.store(resize(self._frame.builder, bits, BYTE), self._frame.at(self._here(), -1))
 
     def save(self) -> None:
+        self._frame.put(Slot.CYCLES, self._count())
+
+    def _count(self) -> ir.Value:
         builder = self._frame.builder
         length = builder.sub(*(builder.ptrtoint(end, WORD) for end in (self._here(), self._start)))
-        self._frame.put(Slot.CYCLES, builder.lshr(length, WORD(1)))
+        return builder.lshr(length, WORD(1))
 
     def _here(self) -> ir.Value:
         return self._frame.load(self._cursor, POINTER)
@@ -151,8 +153,8 @@ class ActivityRecorder(Recorder):
         self._frame.store(self._frame.at(here, 2), self._cursor)
 
 
-class StepRecorder(Recorder):
-    """Writes a row of 32-bit fields before each instruction, and one for each memory access.
+class StepRecorder(ActivityRecorder):
+    """Records the activity, and a row of 32-bit fields for each instruction and memory access.
 
     A step is the cycle, the address, then `Core.visible`. An access is the cycle, the address,
     the size, whether it is a write, and the value.
@@ -161,34 +163,22 @@ class StepRecorder(Recorder):
     with_registers: ClassVar[bool] = True
 
     def __init__(self, frame: Frame, core: Core, registers: Cells) -> None:
-        self._frame, self._registers = frame, registers
-        self._cycles = CycleRecorder(frame, core, registers)
+        super().__init__(frame, core, registers)
         self._visible = [core.varnodes[name] for name in core.visible if self.with_registers]
-
-    def over_budget(self) -> ir.Value:
-        return self._cycles.over_budget()
 
     def begin(self, address: int, written: Sequence[Varnode]) -> None:
         self._row(Slot.STEPS, [_FIELD(address), *map(self._registers.read, self._visible)])
+        super().begin(address, written)
 
     def access(self, address: ir.Value, value: ir.Value, is_write: bool) -> None:
         size = _FIELD(value.type.width // 8)
         self._row(Slot.ACCESSES, [address, size, _FIELD(int(is_write)), value])
-        self._cycles.access(address, value, is_write)
-
-    def retire(self, cycles: int, fetched_bits: int) -> None:
-        self._cycles.retire(cycles, fetched_bits)
-
-    def fetch(self, bits: ir.Value) -> None:
-        pass
-
-    def save(self) -> None:
-        self._cycles.save()
+        super().access(address, value, is_write)
 
     def _row(self, slot: Slot, fields: list[ir.Value]) -> None:
         frame = self._frame
         row = frame.get(slot, POINTER)
-        fields = [self._cycles.count(), *fields]
+        fields = [self._count(), *fields]
         for index, field in enumerate(fields):
             frame.store(resize(frame.builder, field, _FIELD), frame.at(row, 4 * index))
         frame.put(slot, frame.at(row, 4 * len(fields)))

@@ -15,11 +15,11 @@ from pscmia.emulator._core import Core
 from pscmia.emulator._frame import Cells, Frame
 from pscmia.emulator._interface import ANY_STOP, POINTER, WORD, Slot, Status
 from pscmia.emulator._lift import COMPUTED_JUMPS, JUMPS
-from pscmia.emulator._memory import Memory, Wiring
+from pscmia.emulator._memory import Memory, MmioPolicy
+from pscmia.emulator._memory_map import MemoryMap
 from pscmia.emulator._pcode import Instruction, Op, Varnode
 from pscmia.emulator._program import Span
 from pscmia.emulator._recorders import Recorder
-from pscmia.firmware import MemoryMap
 
 _CONTROL = JUMPS | COMPUTED_JUMPS
 
@@ -38,7 +38,7 @@ class Variant:
     memory: MemoryMap
     code: tuple[Span, ...]
     recorder: type[Recorder]
-    wiring: Wiring
+    mmio: MmioPolicy
     start: int
     stops: frozenset[int]
     dead_ends: frozenset[int]
@@ -85,7 +85,7 @@ class _Translator:
         self._registers = Cells(frame, state + scratch)
         self._state = sorted({self._registers.cell_of[varnode] for varnode in state})
         self._temporaries = Cells(frame, ())
-        self._memory = Memory(frame, variant.memory, variant.wiring)
+        self._memory = Memory(frame, variant.memory, variant.mmio)
         self._recorder = variant.recorder(frame, core, self._registers)
         self._blocks: dict[int, ir.Block] = {}
         self._waiting: list[int] = []

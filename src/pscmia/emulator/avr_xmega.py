@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from itertools import count
 
 from pscmia.emulator._core import Core
+from pscmia.emulator._memory_map import Region
 from pscmia.emulator._pcode import Instruction, Op, Varnode
-from pscmia.firmware import Region
 
 # Ghidra's registers.
 _CARRY = Varnode("register", 0x80, 1)

@@ -1,8 +1,8 @@
 """The Arm Cortex-M4, without its floating-point unit."""
 
 from pscmia.emulator._core import Core
+from pscmia.emulator._memory_map import Region
 from pscmia.emulator._pcode import Instruction, Op, Varnode
-from pscmia.firmware import Region
 
 # Ghidra's registers.
 _CARRY, _SHIFTERS_CARRY = Varnode("register", 0x62, 1), Varnode("register", 0x68, 1)

@@ -8,6 +8,7 @@ import scipy
 from pscmia._arrays import Array
 from pscmia.evaluation._folds import folds
 from pscmia.evaluation._metrics import Metrics, Sample
+from pscmia.sca import ridge_weights
 
 _COMPONENTS = 32
 # How far one standard deviation of a feature is expected to move the log-odds. The few features of
@@ -29,8 +30,8 @@ def input_only(sample: Sample, inputs: Array, difficulty: Array) -> Metrics:
     fold = folds(groups, labels, 0 * labels, seed=seed)
     parts = [(fold == number, features[fold == number]) for number in np.unique(fold)]
     # Near even odds, this is a logistic regression with a standard normal prior.
-    precision = features.T @ features + 4 * np.eye(features.shape[1])
-    inverses = [np.linalg.inv(precision - held.T @ held) for _, held in parts]
+    gram, identity = features.T @ features, np.eye(features.shape[1])
+    inverses = [ridge_weights(gram - held.T @ held, identity, 4.0) for _, held in parts]
 
     def predicted(sides: Array) -> Array:
         scores, total = np.empty(sides.shape), features.T @ sides

@@ -36,7 +36,6 @@ class Counts:
     non_members: int
 
 
-@final
 @dataclass(frozen=True)
 class Metrics:
     """How well one attack's scores tell members from non-members. Intervals hold 95%.

@@ -1,18 +1,13 @@
 """Build the firmware of a graph, and check that it fits the chip."""
 
-import io
-from dataclasses import dataclass
 from functools import lru_cache
-from typing import final
-
-import bincopy
-from elftools.elf.elffile import ELFFile
 
 from pscmia._errors import InputError
+from pscmia.chips import Board, Chip
 from pscmia.firmware import symbols
 from pscmia.firmware._calls import config, model_code
-from pscmia.firmware._chip import Chip
 from pscmia.firmware._compile import SOURCES, compile_program
+from pscmia.firmware._firmware import STACK_BYTES, Firmware
 from pscmia.firmware._hardening import PLAIN, Hardening
 from pscmia.firmware._storage import (
     buffers,
@@ -23,27 +18,20 @@ from pscmia.firmware._storage import (
 )
 from pscmia.models import Graph
 
-# Kept free for the stack. The kernels do not recurse, and a test measures what they use.
-STACK_BYTES = 512
+# Each scheme's own files in `c/`, and those that masking adds.
+_KERNELS = {
+    "bitnet": ((), ("shares", "masked")),
+    "int8": (("int8",), ("shares", "masked", "masked_int8")),
+}
 
 
-@final
-@dataclass(frozen=True)
-class Firmware:
-    """An ELF file and the memory that it needs. `ram_bytes` includes the stack."""
-
-    elf: bytes
-    flash_bytes: int
-    ram_bytes: int
-
-
-def build_firmware(graph: Graph, chip: Chip, hardening: Hardening = PLAIN) -> Firmware:
-    """Return the firmware of `graph`, or raise `InputError` if it does not fit `chip`.
+def build_firmware(graph: Graph, board: Board, hardening: Hardening = PLAIN) -> Firmware:
+    """Return the firmware of `graph`, or raise `InputError` if it does not fit `board`.
 
     All graphs of one shape share one compilation and differ in their weight bytes alone. So the
     emulator translates the code once, and private weights never pass through a compiler's files.
     """
-    graph = with_levels(graph) if hardening.mask else graph
+    graph, chip = with_levels(graph) if hardening.mask else graph, board.chip
     flash = sum(map(weight_bytes, stored_layers(graph).values()))
     ram = sum(each.size for each in set(buffers(graph, masked=hardening.mask).values()))
     ram += STACK_BYTES
@@ -51,26 +39,15 @@ def build_firmware(graph: Graph, chip: Chip, hardening: Hardening = PLAIN) -> Fi
     blank = _compile(
         chip, tuple(_generated(graph, hardening).items()), kernel_files(graph, hardening)
     )
-    elf = ELFFile(io.BytesIO(blank))
-    stored = [s for s in elf.iter_segments("PT_LOAD") if s["p_filesz"]]
-    flash = max(s["p_paddr"] + s["p_filesz"] for s in stored) - chip.memory.flash.start
-    variables = elf.get_section_by_name(".bss")
-    weights = elf.get_section_by_name(".weights")
-    assert variables is not None
-    assert weights is not None
-    ram = variables["sh_addr"] + variables["sh_size"] - chip.memory.ram.start + STACK_BYTES
-    _check_fit(chip, flash, ram, "")
-    start, end = weights["sh_offset"], weights["sh_offset"] + weights["sh_size"]
-    packed = b"".join(map(packed_weights, stored_layers(graph).values()))
-    return Firmware(blank[:start] + packed + blank[end:], flash, ram)
+    firmware = Firmware(board, blank)
+    _check_fit(chip, firmware.flash_bytes, firmware.ram_bytes, "")
+    return firmware.with_weights(b"".join(map(packed_weights, stored_layers(graph).values())))
 
 
 def kernel_files(graph: Graph, hardening: Hardening) -> tuple[str, ...]:
     """Return the stems of the files in `c/` that the graph needs. Each needs the earlier."""
-    is_int8, is_masked = graph.input_scale is not None, hardening.mask
-    needed = {"int8": is_int8, "shares": is_masked, "masked": is_masked}
-    needed["masked_int8"] = is_int8 and is_masked
-    return ("hardening", "kernels", *(name for name in needed if needed[name]))
+    plain, masked = _KERNELS[graph.scheme.name]
+    return ("hardening", "kernels", *plain, *(masked if hardening.mask else ()))
 
 
 def _generated(graph: Graph, hardening: Hardening) -> dict[str, bytes]:
@@ -84,15 +61,6 @@ def _generated(graph: Graph, hardening: Hardening) -> dict[str, bytes]:
     )
     files = {"config.h": config(graph, hardening), "model.c": model, "weights.S": weights}
     return {name: text.encode() for name, text in files.items()}
-
-
-def intel_hex(elf: bytes) -> bytes:
-    """Return what an ELF file puts into flash, as a programmer takes it."""
-    image = bincopy.BinFile()
-    for segment in ELFFile(io.BytesIO(elf)).iter_segments("PT_LOAD"):
-        if segment["p_filesz"]:
-            image.add_binary(segment.data(), segment["p_paddr"])
-    return str(image.as_ihex()).encode()
 
 
 @lru_cache(maxsize=8)

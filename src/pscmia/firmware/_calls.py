@@ -108,7 +108,7 @@ def _masked_call(graph: Graph, arrays: dict[str, Buffer], index: int, layer: Lay
 
 
 def _call(graph: Graph, arrays: dict[str, Buffer], index: int, layer: Layer) -> str:
-    source, _, inputs = arrays[layer.sources[0]]
+    source, kind_read, inputs = arrays[layer.sources[0]]
     (result, kind, outputs), weights = arrays[layer.name], weights_name(index)
     match layer:
         case Dense():
@@ -119,7 +119,7 @@ def _call(graph: Graph, arrays: dict[str, Buffer], index: int, layer: Layer) -> 
         case Int8Layer():
             sources = ", ".join(arrays[name].name for name in layer.sources)
             return f"{kernel_and_constants(layer)[0]}({sources}, {weights}, {result})"
-        case Argmax() if graph.input_scale is not None:
+        case Argmax() if kind_read == "int8_t":
             kernel = f"argmax({source}, {inputs})" if inputs > 1 else f"if_negative(-*{source}) & 1"
             return f"label = {kernel}"
         case Rescale():

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from pscmia.firmware._chip import Chip
+from pscmia.chips import Chip
 
 SOURCES = Path(__file__).with_name("c")
 

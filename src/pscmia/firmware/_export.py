@@ -11,7 +11,7 @@ from pscmia.firmware._calls import config, model_code
 from pscmia.firmware._compile import SOURCES
 from pscmia.firmware._hardening import Hardening
 from pscmia.firmware._storage import label_bits, packed_weights, stored_layers, with_levels
-from pscmia.models import Graph
+from pscmia.models import Graph, Int8Scheme
 
 _OWN_LINES = re.compile(r'^(#include "|#pragma once).*\n', re.MULTILINE)
 _BENCH = re.compile(r"(MARK\(\w+\)|board_raise_trigger\(\)); |extern const FLASH .*\n")
@@ -25,7 +25,8 @@ def exported_files(graph: Graph, hardening: Hardening) -> dict[str, bytes]:
         "CLASSES": graph.classes,
         "LABEL_WORDS": 3 * label_bits(graph) if hardening.mask else 1,
     }
-    if scale := graph.input_scale:
+    if isinstance(graph.scheme, Int8Scheme):
+        scale = graph.scheme.input_scale
         numbers |= {
             "INPUT_SCALE": f"{scale.step:.9e}f",
             "INPUT_ZERO_POINT": f"({scale.zero_point})",

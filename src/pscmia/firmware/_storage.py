@@ -9,7 +9,7 @@ import numpy as np
 from pscmia._errors import InputError
 from pscmia.firmware import symbols
 from pscmia.firmware._int8 import kernel_and_constants, packed_rows
-from pscmia.models import INPUT, Argmax, Convolution, Dense, Graph, Layer, Rescale
+from pscmia.models import INPUT, Argmax, BitNetScheme, Convolution, Dense, Graph, Layer, Rescale
 from pscmia.models.int8 import FullyConnected, Int8Layer, Logistic, Weighted, odd_levels
 
 PLANE = "model_plane"
@@ -83,17 +83,19 @@ def buffers(graph: Graph, *, masked: bool) -> dict[str, Buffer]:
     """
     lengths = {name: math.prod(shape) for name, shape in graph.shapes().items()}
     found = {INPUT: Buffer(symbols.INPUT, "int8_t", lengths[INPUT])}
-    if graph.input_scale is not None:
-        found |= _shared_buffers(graph, lengths)
-        return found | (_masked_buffers(graph, lengths) if masked else {})
+    found |= _BUFFERS[graph.scheme.name](graph, lengths)
+    return found | (_masked_buffers(graph, lengths) if masked else {})
+
+
+def _bitnet_buffers(graph: Graph, lengths: dict[str, int]) -> dict[str, Buffer]:
+    found = {}
     for index, layer in enumerate(graph.layers):
         name = symbols.LOGITS if layer.name == graph.logits else f"model_values_{index}"
         length = lengths[graph.logits if isinstance(layer, Argmax) else layer.name]
         found[layer.name] = Buffer(
             name, "int8_t" if isinstance(layer, Rescale | Argmax) else "int32_t", length
         )
-    found |= {layer.name: Buffer(PLANE, "int32_t", lengths[INPUT]) for layer in graph.chain[:-1]}
-    return found | (_masked_buffers(graph, lengths) if masked else {})
+    return found | {e.name: Buffer(PLANE, "int32_t", lengths[INPUT]) for e in graph.chain[:-1]}
 
 
 def _masked_buffers(graph: Graph, lengths: dict[str, int]) -> dict[str, Buffer]:
@@ -115,7 +117,7 @@ def _masked_buffers(graph: Graph, lengths: dict[str, int]) -> dict[str, Buffer]:
 
 def first_masked(graph: Graph) -> int:
     """Return the index from which layers can run on shares: the dense ones at the end."""
-    if graph.input_scale is None:
+    if isinstance(graph.scheme, BitNetScheme):
         return len(graph.chain)
     layers, names = graph.layers, [layer.name for layer in graph.layers]
     first = last = names.index(graph.scores[0])
@@ -157,3 +159,6 @@ def _shared_buffers(graph: Graph, lengths: dict[str, int]) -> dict[str, Buffer]:
         for number, users in enumerate(arrays)
         for name in users
     }
+
+
+_BUFFERS = {"bitnet": _bitnet_buffers, "int8": _shared_buffers}

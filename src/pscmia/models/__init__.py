@@ -3,36 +3,33 @@
 `pscmia.models.training` is imported by name, since it loads JAX.
 """
 
-from pscmia.models import int8
-from pscmia.models._custom import LayerSettings, custom
-from pscmia.models._graph import INPUT, Argmax, Convolution, Dense, Graph, Layer, MaxPool, Rescale
-from pscmia.models._outputs import float_logits, integer_scores, masked_labels, predicted_labels
-from pscmia.models._presets import ARCHITECTURES, convolutional, fully_connected
-from pscmia.models._quantise import with_input_scale
-from pscmia.models._recipe import Recipe, recipe_for
-from pscmia.models._reference import integer_logits
-
-__all__ = [
-    "ARCHITECTURES",
-    "INPUT",
-    "Argmax",
-    "Convolution",
-    "Dense",
-    "Graph",
-    "Layer",
-    "LayerSettings",
-    "MaxPool",
-    "Recipe",
-    "Rescale",
-    "convolutional",
-    "custom",
-    "float_logits",
-    "fully_connected",
-    "int8",
-    "integer_logits",
-    "integer_scores",
-    "masked_labels",
-    "predicted_labels",
-    "recipe_for",
-    "with_input_scale",
-]
+from pscmia.models._custom import LayerSettings as LayerSettings, custom as custom
+from pscmia.models._graph import (
+    INPUT as INPUT,
+    Argmax as Argmax,
+    Convolution as Convolution,
+    Dense as Dense,
+    Graph as Graph,
+    Layer as Layer,
+    MaxPool as MaxPool,
+    Rescale as Rescale,
+)
+from pscmia.models._outputs import (
+    float_logits as float_logits,
+    integer_scores as integer_scores,
+    masked_labels as masked_labels,
+    predicted_labels as predicted_labels,
+)
+from pscmia.models._presets import (
+    ARCHITECTURES as ARCHITECTURES,
+    convolutional as convolutional,
+    fully_connected as fully_connected,
+)
+from pscmia.models._quantise import with_scheme as with_scheme
+from pscmia.models._recipe import Recipe as Recipe, recipe_for as recipe_for
+from pscmia.models._reference import integer_logits as integer_logits
+from pscmia.models._scheme import (
+    BitNetScheme as BitNetScheme,
+    Int8Scheme as Int8Scheme,
+    Scheme as Scheme,
+)

@@ -9,7 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field, StrictInt, field_validator, m
 
 from pscmia._errors import InputError
 from pscmia.models import int8
-from pscmia.models._graph import INPUT, Argmax, Graph
+from pscmia.models._builder import GraphBuilder, LayerOutput, Sliding, Unsupported, Value
+from pscmia.models._graph import INPUT, Graph
 from pscmia.models._presets import blank_weights
 
 _Count = Annotated[StrictInt, Field(ge=1, le=1 << 20)]
@@ -65,51 +66,54 @@ def custom(input_shape: tuple[int, ...], listed: Sequence[LayerSettings], classe
     has_last = bool(body) and body[-1].kind == "dense" and body[-1].outputs in (None, classes)
     last = body.pop() if has_last else LayerSettings(kind="dense")
     body.append(last.model_copy(update={"outputs": classes, "activation": "none"}))
-    layers: list[int8.Int8Layer] = []
+    builder = GraphBuilder()
+    value = start = Value(INPUT, input_shape, _SCALE)
     for number, each in enumerate((*body, *ending), start=1):
         name = f"{each.kind}{number}"
         if each.kind == "softmax" and number < len(body):
             raise InputError(f"layer {number} is a softmax, which can only come last")
         if each.kind == "dense" and each.outputs is None:
             raise InputError(f"layer {number} needs outputs; only the last dense layer has none")
-        source, shape = (layers[-1].name, layers[-1].shape) if layers else (INPUT, input_shape)
-        layers.append(_layer(each, name, source, shape))
-    return Graph(input_shape, (*layers, Argmax("argmax", (layers[-1].name,))), _SCALE)
+        try:
+            value = _add_layer(builder, each, name, value)
+        except Unsupported as cause:
+            raise InputError(
+                f'{name} cannot run {cause}; use a smaller size, or padding = "same"'
+            ) from None
+    return builder.graph(start, value.layer)
 
 
-def _layer(own: LayerSettings, name: str, source: str, shape: tuple[int, ...]) -> int8.Int8Layer:
-    flat, has_weights = (1, math.prod(shape)), "bits" in _OPTIONS[own.kind]
-    basics: dict[str, Any] = {"name": name, "sources": (source,), "given": (_SCALE,)}
-    basics["bounds"] = _BOUNDS[own.activation or ("relu" if has_weights else "none")]
-    if own.kind == "softmax":
-        return int8.Softmax(
-            source_shape=flat, shape=flat, result=int8.PROBABILITY, beta=1.0, **basics
-        )
-    basics["result"] = _SCALE
+def _add_layer(builder: GraphBuilder, own: LayerSettings, name: str, source: Value) -> Value:
+    has_weights, size = "bits" in _OPTIONS[own.kind], math.prod(source.shape)
+    output = LayerOutput(
+        name, _SCALE, _BOUNDS[own.activation or ("relu" if has_weights else "none")]
+    )
 
-    def weighing(*weights: int) -> dict[str, Any]:
-        bits, outputs = own.bits or 8, weights[0]
+    def blank(*shape: int) -> dict[str, Any]:
+        bits, outputs = own.bits or 8, shape[0]
         steps = np.ones(outputs if bits == 8 else 1, np.float32) / 128
         bias = np.zeros(outputs, np.int32)
-        return {"weights": blank_weights(*weights), "steps": steps, "bias": bias, "bits": bits}
+        return {"weights": blank_weights(*shape), "steps": steps, "bias": bias, "bits": bits}
 
+    if own.kind == "softmax":
+        output = output._replace(scale=int8.PROBABILITY)
+        return builder.add(int8.Softmax, [source._replace(shape=(1, size))], output, beta=1.0)
     if own.kind == "dense":
-        assert own.outputs is not None
-        basics |= {"source_shape": flat, "shape": (own.outputs,)}
-        return int8.FullyConnected(**basics, **weighing(own.outputs, flat[1]))
-    planes, window, lengths = _window(own, name, shape)
-    outputs = own.outputs or planes[2]
-    basics |= {"source_shape": planes, "shape": (*lengths, outputs), "window": window}
+        return builder.dense(
+            source._replace(shape=(size,)), output, **blank(own.outputs or 0, size)
+        )
+    planes, sliding = _sliding(own, name, source.shape)
+    source, channels = source._replace(shape=planes), planes[2]
     if not has_weights:
-        return int8.Pool(**basics, average=own.kind == "average_pool")
-    each = planes[2] if own.kind == "conv" else 1
-    return int8.Filter(**basics, **weighing(outputs, *window.size, each))
+        return builder.pool(source, output, sliding, average=own.kind == "average_pool")
+    weights = blank(own.outputs or channels, *sliding.size, channels if own.kind == "conv" else 1)
+    return builder.convolution(source, output, sliding, **weights)
 
 
-def _window(
+def _sliding(
     own: LayerSettings, name: str, shape: tuple[int, ...]
-) -> tuple[tuple[int, ...], int8.Window, tuple[int, ...]]:
-    """Return the source as (height, width, channels), the window, and the result's plane.
+) -> tuple[tuple[int, ...], Sliding]:
+    """Return the source's shape as (height, width, channels), and how the window moves over it.
 
     A signal is a plane that is one value wide.
     """
@@ -128,10 +132,4 @@ def _window(
     whole = (planes[0], planes[1]) if own.kind == "average_pool" else 2 if is_pool else 3
     size = pair(own.size or whole)
     stride = pair(own.stride or (size if is_pool else 1))
-    window, lengths = int8.Window.over(planes[:2], size, stride, (1, 1), own.padding == "same")
-    if min(lengths) < 1 or any(s > 2 * have + 16 for s, have in zip(size, planes, strict=False)):
-        raise InputError(
-            f"{name} has a window of {size[0]} x {size[1]}, and is given {planes[0]} x {planes[1]} "
-            'values; use a smaller size, or padding = "same"'
-        )
-    return planes, window, lengths
+    return planes, Sliding(size, stride, own.padding == "same")

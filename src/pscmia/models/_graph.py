@@ -10,9 +10,11 @@ import numpy as np
 
 from pscmia._arrays import Array
 from pscmia.models import int8
+from pscmia.models._scheme import BitNetScheme, Int8Scheme, Scheme
 from pscmia.models.int8 import Int8Layer, Scale
 
 INPUT = "input"
+_BITNET = BitNetScheme()
 
 
 @final
@@ -84,18 +86,18 @@ Layer: TypeAlias = Dense | Convolution | MaxPool | Rescale | Argmax | Int8Layer
 class Graph:
     """`layers` in the order in which they run, an `Argmax` last.
 
-    A layer names the layers that it reads in `sources`; `INPUT` is the int8 input. A graph has
-    `Int8Layer`s and an `input_scale`, or neither.
+    A layer names the layers that it reads in `sources`; `INPUT` is the int8 input. The layers of
+    the `Int8Scheme` are `Int8Layer`s, and those of the `BitNetScheme` are the others.
     """
 
     input_shape: tuple[int, ...]
     layers: tuple[Layer, ...]
-    input_scale: Scale | None = None
+    scheme: Scheme = _BITNET
 
     @property
     def output_type(self) -> type[np.signedinteger[Any]]:
         """The type of the values that the `Argmax` reads."""
-        return np.int32 if self.input_scale is None else np.int8
+        return self.scheme.output_type
 
     @property
     def logits(self) -> str:
@@ -161,8 +163,7 @@ class Graph:
                 else:
                     entry[field.name] = value
             layers.append(entry)
-        scale = {"input_scale": self.input_scale} if self.input_scale else {}
-        text = json.dumps({"input_shape": self.input_shape, "layers": layers} | scale)
+        text = json.dumps({"input_shape": self.input_shape, "layers": layers} | vars(self.scheme))
         return {"graph": np.array(text), **arrays}
 
     @classmethod
@@ -178,8 +179,9 @@ class Graph:
                 if (key := f"{entry['name']}.{field.name}") in arrays:
                     entry[field.name] = arrays[key]
             layers.append(kind(**entry))
-        scale = Scale(*description["input_scale"]) if "input_scale" in description else None
-        return cls(tuple(description["input_shape"]), tuple(layers), scale)
+        scale = description.get("input_scale")
+        scheme = Int8Scheme(Scale(*scale)) if scale else _BITNET
+        return cls(tuple(description["input_shape"]), tuple(layers), scheme)
 
 
 def _tuples(value: Any) -> Any:

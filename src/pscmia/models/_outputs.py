@@ -33,7 +33,7 @@ def float_logits(graph: Graph, inputs: Array) -> Array:
     _, scale = graph.scores
     if scale is None:
         # JAX takes a second to load, and most stages run without it.
-        from pscmia.models._train_bitnet import bitnet_logits
+        from pscmia.models.training import bitnet_logits
 
         return bitnet_logits(graph, inputs)
     codes = integer_scores(graph, inputs)

@@ -9,6 +9,7 @@ import numpy as np
 from pscmia._arrays import Array
 from pscmia.models import int8
 from pscmia.models._graph import INPUT, Graph
+from pscmia.models._scheme import BitNetScheme, Int8Scheme, Scheme
 
 _LEAST_STEP = 1e-12
 _LARGEST_BIAS = 2**30
@@ -23,11 +24,13 @@ class Floats(NamedTuple):
 
 
 def quantised(
-    graph: Graph, parameters: Mapping[str, Floats], ranges: Mapping[str, tuple[float, float]]
+    graph: Graph,
+    input_scale: int8.Scale,
+    parameters: Mapping[str, Floats],
+    ranges: Mapping[str, tuple[float, float]],
 ) -> Graph:
     """Return `graph` with each layer's float weights and bias, and a scale for its range."""
-    assert graph.input_scale is not None
-    scales, layers = {INPUT: graph.input_scale}, []
+    scales, layers = {INPUT: input_scale}, []
     for layer in graph.layers[:-1]:
         assert isinstance(layer, int8.Int8Layer)
         given = tuple(scales[name] for name in layer.sources)
@@ -40,11 +43,13 @@ def quantised(
         layers.append(
             _weighed(layer, parameters[layer.name]) if isinstance(layer, int8.Weighted) else layer
         )
-    return replace(graph, layers=(*layers, graph.layers[-1]))
+    return replace(graph, layers=(*layers, graph.layers[-1]), scheme=Int8Scheme(input_scale))
 
 
-def with_input_scale(graph: Graph, scale: int8.Scale) -> Graph:
-    """Return the same model for inputs that are quantised with another scale."""
+def with_scheme(graph: Graph, scheme: Scheme) -> Graph:
+    """Return the same model, for inputs that are quantised as in another graph's `scheme`."""
+    if isinstance(scheme, BitNetScheme):
+        return graph
     parameters, ranges = {}, {}
     for layer in graph.layers:
         if isinstance(layer, int8.Weighted):
@@ -52,7 +57,7 @@ def with_input_scale(graph: Graph, scale: int8.Scale) -> Graph:
             parameters[layer.name] = Floats((layer.weights.T * layer.steps).T, bias, layer.steps)
         if isinstance(layer, int8.Int8Layer):
             ranges[layer.name] = tuple(layer.result.values(np.array([-128, 127])))
-    return quantised(replace(graph, input_scale=scale), parameters, ranges)
+    return quantised(graph, scheme.input_scale, parameters, ranges)
 
 
 def _scale_for(low: float, high: float) -> int8.Scale:

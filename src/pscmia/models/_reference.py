@@ -10,14 +10,13 @@ from pscmia.models._graph import INPUT, Convolution, Dense, Graph, MaxPool, Resc
 from pscmia.models.int8 import Int8Layer
 
 _BLOCK = 64
-_BLOCK_VALUES = 2_000_000
 # The int8 layers pass over their values several times, so these should stay in the cache.
-_INT8_BLOCK_VALUES = 600_000
+_BLOCK_VALUES = {"bitnet": 2_000_000, "int8": 600_000}
 
 
 def integer_logits(graph: Graph, inputs: Array) -> Array:
     """Return what the argmax reads (n, classes), for int8 `inputs` (n, *graph.input_shape)."""
-    most = _BLOCK_VALUES if graph.input_scale is None else _INT8_BLOCK_VALUES
+    most = _BLOCK_VALUES[graph.scheme.name]
     rows = min(max(most // sum(map(math.prod, graph.shapes().values())), 1), _BLOCK)
     blocks = (inputs[start : start + rows] for start in range(0, len(inputs), rows))
     return np.concatenate([_run(graph, block).reshape(len(block), -1) for block in blocks])

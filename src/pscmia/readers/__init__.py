@@ -3,20 +3,13 @@
 Nothing here unpickles, and nothing loads a compiler.
 """
 
-from pscmia.readers._file import TraceFile
-from pscmia.readers._info import TraceInfo, trace_info
-from pscmia.readers._open import READERS, open_traces
-from pscmia.readers._screen import OVERLOAD, Problem, Screening, despiked, screen
-
-__all__ = [
-    "OVERLOAD",
-    "READERS",
-    "Problem",
-    "Screening",
-    "TraceFile",
-    "TraceInfo",
-    "despiked",
-    "open_traces",
-    "screen",
-    "trace_info",
-]
+from pscmia.readers._file import TraceFile as TraceFile
+from pscmia.readers._info import TraceInfo as TraceInfo, trace_info as trace_info
+from pscmia.readers._open import READERS as READERS, open_traces as open_traces
+from pscmia.readers._screen import (
+    OVERLOAD as OVERLOAD,
+    Problem as Problem,
+    Screening as Screening,
+    despiked as despiked,
+    screen as screen,
+)

@@ -3,33 +3,15 @@
 `pscmia.report.plots` is imported by name, since it loads Matplotlib.
 """
 
-from pscmia.report._csv import csv_bytes, csv_text_cell
-from pscmia.report._html import TEMPLATES, Curves, render_html
+from pscmia.report._html import TEMPLATES as TEMPLATES, Curves as Curves, render_html as render_html
 from pscmia.report._report import (
-    Exposure,
-    LayerSpan,
-    LocalizationFigures,
-    Report,
-    ShadowFigures,
-    Share,
-    TargetFigures,
-    TraceFigures,
+    AttackFigures as AttackFigures,
+    Exposure as Exposure,
+    LayerSpan as LayerSpan,
+    LocalizationFigures as LocalizationFigures,
+    Report as Report,
+    Share as Share,
+    TraceFigures as TraceFigures,
+    read_report as read_report,
 )
-from pscmia.report._terminal import summary
-
-__all__ = [
-    "TEMPLATES",
-    "Curves",
-    "Exposure",
-    "LayerSpan",
-    "LocalizationFigures",
-    "Report",
-    "ShadowFigures",
-    "Share",
-    "TargetFigures",
-    "TraceFigures",
-    "csv_bytes",
-    "csv_text_cell",
-    "render_html",
-    "summary",
-]
+from pscmia.report._terminal import summary as summary

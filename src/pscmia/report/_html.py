@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from pscmia._arrays import Array
-from pscmia.attacks import ATTACKS, Localisation
 from pscmia.evaluation import failed
 from pscmia.report._report import Report
+from pscmia.sca import Localisation
 
 TEMPLATES = Environment(
     loader=PackageLoader("pscmia.report"),
@@ -47,16 +47,13 @@ def render_html(report: Report, curves: Curves) -> str:
         if report.attacks:
             figures["per_class"] = plots.per_class_plot(report)
             for name, log in (("roc", False), ("log_roc", True)):
-                figures[name] = plots.roc_plot(
-                    curves.scores, curves.member, report.traces.source, log=log
-                )
+                figures[name] = plots.roc_plot(report, curves.scores, curves.member, log=log)
         images = {name: plots.data_url(plots.png(figure)) for name, figure in figures.items()}
     return TEMPLATES.get_template("report.html").render(
         report=report,
         images=images,
         thumbnails=[plots.data_url(plots.thumbnail(record)) for record in curves.pictures],
         failed=failed,
-        sees={name: ATTACKS[name].sees.value for name in report.attacks},
         settings=list(_flat(report.settings)),
     )
 

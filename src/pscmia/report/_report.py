@@ -1,13 +1,15 @@
 """The content of `report.json`."""
 
+import json
+import math
+from dataclasses import dataclass
 from typing import Any, Literal, final
 
-from pydantic import BaseModel, ConfigDict, computed_field
+from pydantic import BaseModel, ConfigDict
 
+from pscmia.attacks import ATTACKS, Attack, Sees
 from pscmia.evaluation import Epsilon, Gate, Interval, Metrics, PositiveControl, Verdict
-from pscmia.models import Recipe
-
-_WIDEST_GAP = 0.05
+from pscmia.run import ShadowFigures, TargetFigures, add_accuracy_intervals
 
 
 class _Part(BaseModel):
@@ -33,37 +35,11 @@ class TraceFigures(_Part):
 
 
 @final
-class TargetFigures(_Part):
-    """The target model. Accuracies are the firmware's, on its members and its non-members."""
+@dataclass(frozen=True)
+class AttackFigures(Metrics):
+    """An attack's metrics, and what it `sees` of the model."""
 
-    train_accuracy: float
-    train_accuracy_ci: Interval
-    test_accuracy: float
-    test_accuracy_ci: Interval
-    members: int
-    cycles: float
-    flash_bytes: int
-    ram_bytes: int
-
-
-@final
-class ShadowFigures(_Part):
-    """The shadows of a target that came trained. `gap` is the larger difference in accuracy.
-
-    Each trained on about `members` records: with `recipe`, unless they were `handed_in`.
-    """
-
-    train_accuracy: float
-    test_accuracy: float
-    gap: float
-    members: int
-    handed_in: bool
-    recipe: Recipe
-
-    @computed_field  # type: ignore[prop-decorator]
-    @property
-    def matched(self) -> bool:
-        return self.gap <= _WIDEST_GAP
+    sees: Sees
 
 
 @final
@@ -102,7 +78,7 @@ class Exposure(_Part):
     asked for names.
     """
 
-    row: int
+    row: int | None
     record: int | str | None
     label: str
     score: float
@@ -131,10 +107,28 @@ class Report(_Part):
     shadows: ShadowFigures | None
     evaluated: int
     groups: int | None
-    attacks: dict[str, Metrics]
+    attacks: dict[str, AttackFigures]
     controls: dict[str, Metrics]
     positive_controls: dict[str, PositiveControl]
     share_of_ceiling: Share | None
     epsilon: Epsilon | None
     exposed: tuple[Exposure, ...]
     settings: dict[str, Any]
+
+
+def read_report(content: bytes) -> Report:
+    """Return the `report.json` of any release. What an earlier one lacks is empty, or NaN."""
+    lacking = {"next_step": "", "positive_controls": {}} | dict.fromkeys(
+        ("gate", "shadows", "groups")
+    )
+    report = lacking | json.loads(content)
+    if report["target"] and "train_accuracy_ci" not in report["target"]:
+        add_accuracy_intervals(report["target"])
+    untested = dict.fromkeys(("reversed_p_value", "tpr_p_value"), math.nan)
+    report["controls"] = {name: untested | each for name, each in report["controls"].items()}
+    report["attacks"] = {
+        name: untested | {"sees": ATTACKS.get(name, Attack).sees} | each
+        for name, each in report["attacks"].items()
+    }
+    report["exposed"] = [{"row": None} | each for each in report["exposed"]]
+    return Report.model_validate(report)

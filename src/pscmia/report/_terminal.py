@@ -8,7 +8,6 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from pscmia.attacks import ATTACKS
 from pscmia.evaluation import Verdict, failed
 from pscmia.report._report import Report
 
@@ -35,12 +34,12 @@ def summary(report: Report, page: Path) -> Group:
     )
     for name, each in report.attacks.items():
         interval = "{:.3f} to {:.3f}".format(*each.auc_ci)
-        sees = ATTACKS[name].sees.value
+        sees = each.sees.value
         table.add_row(name, sees, f"{each.auc:.3f}", interval, f"{each.tpr_at_1pct_fpr:.1%}")
-    for name, each in report.controls.items():
-        interval = "{:.3f} to {:.3f}".format(*each.auc_ci)
-        outcome = f"control, {'FAILED' if failed(each) else 'passed'}"
-        table.add_row(name, outcome, f"{each.auc:.3f}", interval, "", style="dim")
+    for name, found in report.controls.items():
+        interval = "{:.3f} to {:.3f}".format(*found.auc_ci)
+        outcome = f"control, {'FAILED' if failed(found) else 'passed'}"
+        table.add_row(name, outcome, f"{found.auc:.3f}", interval, "", style="dim")
     for name, control in report.positive_controls.items():
         outcome = f"control, {'passed' if control.passed else 'FAILED'}"
         table.add_row(name, outcome, "", "", "", style="dim")

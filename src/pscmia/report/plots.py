@@ -14,8 +14,9 @@ from matplotlib.ticker import FuncFormatter
 from PIL import Image
 
 from pscmia._arrays import Array
-from pscmia.attacks import ATTACKS, Evidence, Localisation, roc
+from pscmia.attacks import ATTACKS, Sees, roc
 from pscmia.report._report import Report
+from pscmia.sca import Localisation
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLOURS = ("#d55e00", "#0072b2", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
@@ -55,7 +56,7 @@ def data_url(image: bytes) -> str:
     return "data:image/png;base64," + base64.b64encode(image).decode()
 
 
-def roc_plot(scores: Mapping[str, Array], member: Array, source: str, *, log: bool) -> Figure:
+def roc_plot(report: Report, scores: Mapping[str, Array], member: Array, *, log: bool) -> Figure:
     """Draw each attack's ROC curve."""
     figure = Figure(figsize=(4.8, 4.4), layout="constrained")
     axes = figure.subplots()
@@ -63,14 +64,16 @@ def roc_plot(scores: Mapping[str, Array], member: Array, source: str, *, log: bo
     axes.plot([lowest, 1], [lowest, 1], ":", color=_GREY, label="guessing")
     for name, colour in _plotted(scores).items():
         false_positive, true_positive, _ = roc(member, scores[name])
-        width = 2.2 if ATTACKS[name].sees is Evidence.POWER else 1.1
+        width = 2.2 if report.attacks[name].sees is Sees.POWER else 1.1
         axes.plot(false_positive, true_positive, color=colour, linewidth=width, label=name)
     if log:
         axes.set(xscale="log", yscale="log")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:g}%"))
         axis.set_minor_formatter("")
-    axes.set(xlim=(lowest, 1), ylim=(lowest, 1.01), title=f"{source.capitalize()} traces")
+    axes.set(
+        xlim=(lowest, 1), ylim=(lowest, 1.01), title=f"{report.traces.source.capitalize()} traces"
+    )
     axes.set(xlabel="Non-members wrongly flagged (FPR)", ylabel="Members found (TPR)")
     axes.legend(loc="lower right", frameon=False)
     return figure
@@ -145,5 +148,5 @@ def per_class_plot(report: Report) -> Figure:
 
 
 def _plotted(attacks: Iterable[str]) -> dict[str, str]:
-    """Return a colour for each attack that is drawn. The tables have the rest."""
-    return dict(zip(attacks, COLOURS[:-1], strict=False))
+    """Return a colour for each attack that is drawn. A user's own come first; tables have all."""
+    return dict(zip(sorted(attacks, key=ATTACKS.__contains__), COLOURS[:-1], strict=False))

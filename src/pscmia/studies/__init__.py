@@ -1,5 +1,3 @@
 """The paper's tables and figures, as grids of audits."""
 
-from pscmia.studies._run import StudyResult, study
-
-__all__ = ["StudyResult", "study"]
+from pscmia.studies._run import StudyResult as StudyResult, study as study

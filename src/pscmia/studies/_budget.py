@@ -5,6 +5,7 @@ from typing import final
 
 import numpy as np
 
+from pscmia.attacks import ATTACKS
 from pscmia.report.plots import COLOURS
 from pscmia.studies._cell import Cell
 from pscmia.studies._plots import by_cell, panels
@@ -19,8 +20,9 @@ BUDGET_KEYS = ("attack", "captures", "repeats")
 
 def add_attack(table: Table, cell: Cell, name: str, share: float = 1) -> None:
     """Add the row of an attack that profiles a `share` of the shadows' rows."""
-    repeats, figures = cell.settings.repeats, estimates(cell.attack(name, share))
-    captures = repeats * int(cell.first_share(share).sum())
+    profiled, repeats = cell.first_share(share), cell.settings.repeats
+    figures = estimates(cell.on_rows(profiled | cell.is_target).run(ATTACKS[name]()))
+    captures = repeats * int(profiled.sum())
     table.add((*cell.key, name, captures, repeats), cell.seed, {n: figures[n] for n in _FIGURES})
 
 

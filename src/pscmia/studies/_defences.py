@@ -5,6 +5,7 @@ from typing import ClassVar, final
 
 import numpy as np
 
+from pscmia.attacks import ATTACKS
 from pscmia.report.plots import COLOURS
 from pscmia.studies._cell import Cell
 from pscmia.studies._plots import by_cell, panels
@@ -49,7 +50,7 @@ class Defences(Study):
     def measure(self, cell: Cell) -> None:
         key, found = (*cell.key, cell.variant), []
         for name in _ATTACKS:
-            figures = estimates(cell.attack(name))
+            figures = estimates(cell.experiment.run(ATTACKS[name]()))
             found.append({figure: figures[figure] for figure in _FIGURES})
             self._attacks.add((*key, name), cell.seed, found[-1])
         target = cell.folder.prepared.target

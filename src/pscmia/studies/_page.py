@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 
-from pscmia.pipeline import RunFolder, Settings
 from pscmia.report import TEMPLATES
 from pscmia.report.plots import data_url, plot_style, png
+from pscmia.run import RunFolder, Settings
 from pscmia.studies._cell import data_name
 from pscmia.studies._study import Study
 from pscmia.studies._table import NOT_MEASURED

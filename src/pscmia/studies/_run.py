@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -12,36 +11,38 @@ from pathlib import Path
 from typing import TypeAlias, final
 
 from pscmia._errors import InputError, unknown_name
-from pscmia._progress import track
-from pscmia.attacks import LABEL_ONLY_REFERENCES, PAPER_ATTACKS, REFERENCES
-from pscmia.boards import BOARDS
-from pscmia.pipeline import (
+from pscmia._progress import announce, quietly, track
+from pscmia.acquisition import stored_samples
+from pscmia.attacks import PAPER_ATTACKS, REFERENCES
+from pscmia.attacks.outputs import LABEL_ONLY_REFERENCES
+from pscmia.chips import BOARDS
+from pscmia.run import (
     Cache,
-    Plan,
+    Executor,
+    LocalExecutor,
     RunFolder,
     Settings,
-    has_cluster,
-    load_inputs,
-    open_folder,
+    folder_and_executor,
     resolve_settings,
-    spread,
 )
-from pscmia.sources import EmulatedScope
+from pscmia.shadows import Plan, load_inputs
 from pscmia.studies._budget import Budget
 from pscmia.studies._cell import Cell, data_name, open_cell
-from pscmia.studies._correct_only import CorrectOnly
 from pscmia.studies._defences import Defences
-from pscmia.studies._main import Main
-from pscmia.studies._no_argmax import NoArgmax
-from pscmia.studies._noise import Noise
 from pscmia.studies._page import INDEX, own_files, write_index, write_page
-from pscmia.studies._probes import Probes
-from pscmia.studies._regions import Regions
 from pscmia.studies._strength import Strength
 from pscmia.studies._study import Study
 from pscmia.studies._table import Table
-from pscmia.studies._train_size import TrainSize
-from pscmia.studies._transfer import Transfer
+from pscmia.studies.paper import (
+    CorrectOnly,
+    Main,
+    NoArgmax,
+    Noise,
+    Probes,
+    Regions,
+    TrainSize,
+    Transfer,
+)
 
 _Path: TypeAlias = str | os.PathLike[str]
 
@@ -83,6 +84,7 @@ def study(
     seed: int | Sequence[int] = (),
     defence: str | Sequence[str] = (),
     out: _Path | None = None,
+    quiet: bool = False,
     **settings: object,
 ) -> StudyResult:
     """Run one study, or `all`, into the folder `out`.
@@ -115,38 +117,48 @@ def study(
         if row not in Defences.variants:
             raise InputError(unknown_name("defence", row, Defences.variants))
     grids = {key: list(_grid(base, each, axes, rows)) for key, each in studies.items()}
-    plans, cells_of = _plan(grids)
     path = base.out if "out" in base.model_fields_set else Path("pscmia-study")
+    with quietly(quiet):
+        _run(studies, grids, path, base.cluster)
+    tables = {key: {table.name: table for table in each.tables} for key, each in studies.items()}
+    return StudyResult(path / INDEX, tables)
+
+
+def _run(
+    studies: Mapping[str, Study],
+    grids: Mapping[str, list[tuple[str, Settings]]],
+    path: Path,
+    cluster: str | None,
+) -> None:
+    plans, cells_of = _plan(grids)
     _state_disk_need(path, list(plans.values()))
-    with open_folder(path, create=True, cluster=base.cluster) as folder:
+    with folder_and_executor(path, cluster, create=True) as (folder, executor):
         folder.check_replaceable([INDEX, *(n for key in studies for n in own_files(folder, key))])
-        if has_cluster():
+        if cluster:
             # The workers fill the cache, a cell each. The loop below then only reads it.
             tasks = (
                 (plan, path.absolute(), [name for name in studies if key in cells_of[name]])
                 for key, plan in plans.items()
             )
-            list(track(spread(_measure_ahead, tasks), "Cells", len(plans)))
-        # Every study has its turn while a cell's traces are on the disk.
+            list(track(executor.map(_measure_ahead, tasks), "Cells", len(plans)))
+        # Every study measures a cell while its traces are on the disk.
         for number, (key, plan) in enumerate(plans.items(), start=1):
-            with _open(folder, plan, f"Cell {number} of {len(plans)}") as cell:
+            with _open(folder, executor, plan, f"Cell {number} of {len(plans)}") as cell:
                 for each, wanted in zip(studies.values(), cells_of.values(), strict=True):
                     if key in wanted:
                         cell.variant = wanted[key]
                         each.measure(cell)
         for key, each in studies.items():
             own = [plans[cell_key] for cell_key in cells_of[key]]
-            each.conclude(partial(_reopen, folder, own))
+            each.conclude(partial(_reopen, folder, executor, own))
             cells = [(variant, plans[at].settings) for at, variant in cells_of[key].items()]
             write_page(folder, key, each, cells)
         write_index(folder, STUDIES)
-    tables = {key: {table.name: table for table in each.tables} for key, each in studies.items()}
-    return StudyResult(path / INDEX, tables)
 
 
 def _measure_ahead(task: tuple[Plan, Path, list[str]]) -> None:
     plan, path, names = task
-    with open_cell(plan, path / _RUNS, Cache(path / "cache")) as cell:
+    with open_cell(plan, path / _RUNS, Cache(path / "cache"), LocalExecutor()) as cell:
         for name in names:
             STUDIES[name]().measure(cell)
 
@@ -205,7 +217,7 @@ def _state_disk_need(path: Path, plans: Sequence[Plan]) -> None:
     passing = kept = 0
     for plan in plans:
         rows, settings = sum(len(each.records) for each in plan.partitions), plan.settings
-        samples = EmulatedScope(BOARDS[settings.board], repeats=1, profiling=False).samples
+        samples = stored_samples(BOARDS[settings.board])
         # Two bytes a sample; a study of budgets holds single captures too.
         passing = max(passing, 4 * rows * samples)
         # Inputs; up to ten sets of 50 features, with their basis; the references and their answers.
@@ -223,18 +235,20 @@ def _state_disk_need(path: Path, plans: Sequence[Plan]) -> None:
     )
     if passing + kept > free:
         raise InputError(f"{need}; make room, or choose another --out")
-    print(f"{need}.", file=sys.stderr)
+    announce(f"{need}.")
 
 
-def _open(folder: RunFolder, plan: Plan, heading: str) -> AbstractContextManager[Cell]:
+def _open(
+    folder: RunFolder, executor: Executor, plan: Plan, heading: str
+) -> AbstractContextManager[Cell]:
     settings = plan.settings
     cell = f"{data_name(settings.data)}, {settings.arch}, {settings.board}"
     cell = ", ".join([cell, *settings.harden])
-    print(
-        f"{heading}: {cell}, {settings.train_size} members, seed {settings.seed}", file=sys.stderr
-    )
-    return open_cell(plan, folder.path / _RUNS, folder.cache)
+    announce(f"{heading}: {cell}, {settings.train_size} members, seed {settings.seed}")
+    return open_cell(plan, folder.path / _RUNS, folder.cache, executor)
 
 
-def _reopen(folder: RunFolder, plans: Sequence[Plan]) -> Iterator[AbstractContextManager[Cell]]:
-    return (_open(folder, plan, "Second round") for plan in plans)
+def _reopen(
+    folder: RunFolder, executor: Executor, plans: Sequence[Plan]
+) -> Iterator[AbstractContextManager[Cell]]:
+    return (_open(folder, executor, plan, "Second round") for plan in plans)

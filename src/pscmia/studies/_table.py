@@ -7,8 +7,8 @@ from functools import cache
 from importlib.resources import files
 from typing import NamedTuple, TypeAlias, final
 
+from pscmia._tables import csv_bytes
 from pscmia.evaluation import Metrics, share_interval
-from pscmia.report import csv_bytes
 
 NOT_MEASURED = "not measured"
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, pairwise
-from typing import NamedTuple, Self, TypeVar, final
+from typing import Any, NamedTuple, Self, TypeVar, final
 
 import numpy as np
 
@@ -65,6 +65,9 @@ class Traces:
     def __len__(self) -> int:
         return sum(block.traces for block in self.blocks)
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self.read(), dtype)
+
     def window(self, starts: Array, samples: int) -> "Traces":
         """Return `samples` values of each trace, from its own place in `starts`."""
         if len(starts) != len(self) or starts.min() < 0 or starts.max() + samples > self.samples:
@@ -96,7 +99,7 @@ class Traces:
         return Traces(self.samples, tuple(blocks))
 
     def read(self) -> Array:
-        """Return all rows as one array. It is for a few traces."""
+        """Return all rows as one array, which must fit in memory."""
         return np.concatenate([block.read() for block in self.blocks])
 
     def map(self, task: Callable[[Array, slice], _Result], description: str) -> Iterator[_Result]:

@@ -1,0 +1,111 @@
+"""The emulated bench: firmware in the emulator, under a modelled scope."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple, final
+
+import numpy as np
+
+from pscmia._arrays import Array
+from pscmia.acquisition._point_layout import PointLayout
+from pscmia.chips import Board
+from pscmia.emulator import BUDGET
+from pscmia.firmware import Firmware
+from pscmia.leakage import SAMPLES_A_CYCLE
+from pscmia.sca import add_repeats
+from pscmia.traces import BLOCK_TRACES, Block, Traces
+
+# In samples. A capture starts up to `_JITTER` late; a stored trace goes on for at least `_TAIL`
+# after the inference, and begins at least `_LEAD` before the paper's window.
+_JITTER = 128
+_TAIL = 256
+_LEAD = 64
+# The AC coupling settles on these cycles before a capture begins.
+_SETTLING_CYCLES = 256
+_POINTS_A_BLOCK = 24_000_000
+
+
+def stored_samples(board: Board) -> int:
+    """Return the length of a trace from `EmulatedSource.capture_end`."""
+    return _LEAD + board.window + _JITTER + _TAIL
+
+
+class Captured(NamedTuple):
+    """`codes` (inputs, samples) are sums over the aligned repeats.
+
+    `ends` (inputs,) are the samples at which the inferences ended, if the device tells.
+    """
+
+    codes: Array
+    ends: Array | None
+
+
+@final
+class EmulatedSource:
+    """Captures `firmware` as it runs on int8 inputs. Each input's seed fixes all that is random.
+
+    The `profiling` device is the attacker's. It differs a little from the target's, and it tells
+    when each inference ends, as a trigger pin would.
+    """
+
+    def __init__(self, firmware: Firmware, *, profiling: bool) -> None:
+        self._firmware, self._profiling, leakage = firmware, profiling, firmware.board.leakage
+        self._leakage = leakage.sibling() if profiling else leakage
+
+    def capture_end(self, inputs: Array, seeds: Array, repeats: int = 1) -> Captured:
+        """Capture the end of each inference `repeats` times, each from a random start."""
+        device, samples = self._firmware.boot(), stored_samples(self._firmware.board)
+        # Aligning the repeats costs `_JITTER` samples at each end of a capture.
+        length = samples + 2 * _JITTER
+        latest_end = length - _JITTER - _TAIL
+        before = -(-latest_end // SAMPLES_A_CYCLE) + _SETTLING_CYCLES
+        after = -(-(2 * _JITTER + _TAIL) // SAMPLES_A_CYCLE)
+        earliest_start = before * SAMPLES_A_CYCLE - latest_end
+        # The inference's end lies in here, so that no loop is matched with its next iteration.
+        first, last = latest_end - 2 * _JITTER, latest_end + _JITTER
+        runs = np.split(np.arange(repeats), repeats if device.is_random else 1)
+        codes = np.empty((len(inputs), samples), np.uint16)
+        ends = np.empty(len(inputs), np.int64)
+        for row, (record, seed) in enumerate(zip(inputs, seeds, strict=True)):
+            stream = np.random.PCG64(seed)
+            draws = stream.random_raw(2 * repeats).reshape(-1, 2)
+            delays = (draws[:, 0] % _JITTER).astype(np.int64)
+            device.random, parts = stream, []
+            # Firmware with randomness runs again for each repeat.
+            for same in runs:
+                waveform = self._leakage.waveform(device.activity(record, before, after))
+                starts = earliest_start + delays[same]
+                parts.append(self._leakage.digitise(waveform, starts, length, draws[same, 1]))
+            captures = np.concatenate(parts) if device.is_random else parts[0]
+            add_repeats(captures, first, last, codes[row])
+            ends[row] = latest_end - delays[0] - _JITTER
+        return Captured(codes, ends if self._profiling else None)
+
+    def capture_spans(
+        self, inputs: Array, seeds: Array, layout: PointLayout, spans: Sequence[slice]
+    ) -> Traces:
+        """Return single captures of any `spans` of points. Each read emulates them again."""
+        points = sum(span.stop - span.start for span in spans)
+        rows = min(max(_POINTS_A_BLOCK // points, 1), BLOCK_TRACES)
+        pieces = layout.pieces(spans)
+
+        def emulate(part: slice) -> Array:
+            device, block = self._firmware.boot(), np.empty((len(inputs[part]), points), np.float32)
+            for record, seed, trace in zip(inputs[part], seeds[part].tolist(), block, strict=True):
+                device.random = np.random.PCG64(seed)
+                device.start(record)
+                for span, end, pool, own in zip(*layout[:3], pieces, strict=True):
+                    if not own:
+                        device.run(end)
+                        continue
+                    activity = device.machine.record(end, budget=BUDGET + 2 * layout.cycles)
+                    for first, at in own:
+                        # A piece's noise follows from its place, so that no two share theirs.
+                        noise = (seed + (span.start + first) * 2**32) % 2**64
+                        self._leakage.sample_cycles(
+                            activity[first * pool :], pool, noise, trace[at]
+                        )
+            return block
+
+        parts = (slice(start, start + rows) for start in range(0, len(inputs), rows))
+        return Traces(points, tuple(Block(len(inputs[p]), partial(emulate, p)) for p in parts))

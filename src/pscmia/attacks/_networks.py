@@ -1,0 +1,275 @@
+"""The small networks of `calibrated` and `adaptive`. Importing this loads JAX.
+
+They treat every class alike, so each trace gives as many examples as there are classes.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from pscmia._arrays import Array
+from pscmia._seeds import generator
+from pscmia._xla import LOOP_OPTIONS
+from pscmia.attacks._logit_regressor import Output
+
+_Weights: TypeAlias = dict[str, tuple[jax.Array, jax.Array]]
+_Loss: TypeAlias = Callable[..., jax.Array]
+
+_REGRESSOR_WIDTH, _CODE_WIDTH, _CLASSIFIER_WIDTH = 64, 32, 24
+_REGRESSOR_STEPS, _ITERATIONS_A_BATCH, _REGRESSOR_EPOCHS = 2500, 320, 30
+_CLASSIFIER_STEPS, _CLASSIFIER_RECORDS, _CLASSIFIER_EPOCHS = 1000, 64, 12
+_UNSHUFFLER_WIDTH, _UNSHUFFLER_STEPS = 96, 4000
+_BLOCK = 256
+# The regressor and the unshuffler both predict two values, and the logarithms of their errors.
+_VALUES, _LOG_ERRORS = slice(0, 2), slice(2, 4)
+_IS_POSITIVE, _IS_LARGEST = 4, 5
+
+
+def fit_regressor(iterations: Array, prior: Array, truth: Array, seed: int) -> Callable[..., Array]:
+    """Learn `truth` (n, classes, 2), each class's logit and margin, from `iterations` and `prior`.
+
+    `iterations` holds the features of each class's loop iteration. The result is a function of the
+    same two arrays, which gives the columns of `Output`.
+    """
+    width, code, given = _REGRESSOR_WIDTH, _CODE_WIDTH, prior.shape[-1]
+    shapes = {
+        "trace": (iterations.shape[-1], width),
+        "code": (width, code),
+        "near": (3 * code + given, width),
+        "all": (2 * (code + given), width),
+        "own": (width, width),
+        "others": (2 * width, width),
+        "out": (width, len(Output)),
+    }
+    batch = min(max(_ITERATIONS_A_BATCH // iterations.shape[1], 8), 32)
+    schedule = _REGRESSOR_STEPS, batch, _REGRESSOR_EPOCHS
+    weights = _train(_regressor_loss, shapes, (iterations, prior, truth), schedule, 5e-3, seed)
+    return partial(_in_blocks, _regress, weights)
+
+
+def fit_unshuffler(iterations: Array, truth: Array, seed: int) -> Callable[..., Array]:
+    """Learn to which class each of a shuffled loop's `iterations` belongs, with no order given.
+
+    That works because an iteration leaks its index. `truth` (n, classes, 2) has each class's logit
+    and its Hamming weight. The result gives (n, classes, 5): the predictions from each class's
+    iteration, and how surely that iteration was identified.
+    """
+    width, code = _UNSHUFFLER_WIDTH, _CODE_WIDTH
+    shapes = {
+        "trace": (iterations.shape[-1], width),
+        "code": (width, code),
+        "near": (width + 3 * code, width),
+        "which_class": (width, truth.shape[1]),
+        "out": (width, 6),
+    }
+    schedule = (
+        _UNSHUFFLER_STEPS,
+        min(max(_ITERATIONS_A_BATCH // iterations.shape[1], 8), 32),
+        _REGRESSOR_EPOCHS,
+    )
+    # From a random start it would learn neither an iteration's class nor its value, since each
+    # needs the other. But a sum over the loop holds in any order, and gives a linear first guess.
+    sums, total = (
+        each.sum(axis=1) - each.sum(axis=1).mean(axis=0) for each in (iterations, truth[..., 1])
+    )
+    slope = np.linalg.lstsq(sums.astype(np.float64), total, rcond=1e-4)[0]
+    guess = iterations @ slope.astype(np.float32)
+    guess += truth[..., 1].mean() - guess.mean()
+    variance = (total - sums @ slope).var() / iterations.shape[1] + 1e-3
+    linear = np.stack([guess, np.full_like(guess, 0.5 / variance)], axis=-1, dtype=np.float32)
+    weights = _train(_unshuffler_loss, shapes, (iterations, truth, linear), schedule, 1e-2, seed)
+    return partial(_in_blocks, _unshuffle, weights)
+
+
+def fit_classifier(classes: Array, focus: Array, member: Array, seed: int) -> Callable[..., Array]:
+    """Learn membership from features (n, classes, k), and `focus` (n, classes) on one class.
+
+    The result gives the log-odds (n,).
+    """
+    width = _CLASSIFIER_WIDTH
+    shapes = {
+        "class": (classes.shape[-1], width),
+        "code": (width, width),
+        "all": (3 * width, width),
+        "out": (width, 1),
+    }
+    data = classes, focus, member.astype(np.float32)
+    schedule = _CLASSIFIER_STEPS, _CLASSIFIER_RECORDS, _CLASSIFIER_EPOCHS
+    return partial(
+        _in_blocks, _classify, _train(_classifier_loss, shapes, data, schedule, 1e-2, seed)
+    )
+
+
+def _dense(weights: _Weights, name: str, values: jax.Array) -> jax.Array:
+    return values @ weights[name][0] + weights[name][1]
+
+
+def _bounded_errors(out: jax.Array) -> jax.Array:
+    return out.at[..., _LOG_ERRORS].set(3 * jnp.tanh(out[..., _LOG_ERRORS] / 3))
+
+
+def _pooled(values: jax.Array) -> jax.Array:
+    return jnp.concatenate([values.mean(axis=1), values.max(axis=1)], axis=-1)
+
+
+def _in_context(code: jax.Array) -> list[jax.Array]:
+    """Return each iteration's code, the sum of the later ones, and the next one.
+
+    A logit is the largest if it was the largest so far, and no later one was.
+    """
+    iterations = code.shape[1]
+    later = jnp.triu(jnp.ones((iterations, iterations)), 1) @ code / math.sqrt(iterations)
+    return [code, later, jnp.pad(code[:, 1:], ((0, 0), (0, 1), (0, 0)))]
+
+
+def _unshuffler(weights: _Weights, iterations: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Return log P(class | iteration), and the predictions from each iteration.
+
+    Those are its logit and Hamming weight, the logarithms of their errors, and the log-odds
+    that it is positive and that it is the largest.
+    """
+    dense, relu = partial(_dense, weights), jax.nn.relu
+    seen = relu(dense("trace", iterations))
+    code = relu(dense("code", seen))
+    hidden = relu(dense("near", jnp.concatenate([seen, *_in_context(code)], axis=-1)))
+    which_class = dense("which_class", hidden)
+    # An iteration has one class, and a class has one iteration.
+    for axis in (2, 1, 2, 1, 2):
+        which_class = jax.nn.log_softmax(which_class, axis=axis)
+    out = dense("out", hidden)
+    return which_class, _bounded_errors(out)
+
+
+def _unshuffler_loss(
+    weights: _Weights, iterations: jax.Array, truth: jax.Array, linear: jax.Array
+) -> jax.Array:
+    """Return the negative log-likelihood, summed over the classes that an iteration may be of."""
+    which_class, out = _unshuffler(weights, iterations)
+    predicted, own, logits = out[:, :, None], truth[:, None], truth[..., 0]
+    misfit = (
+        ((own - predicted[..., _VALUES]) * jnp.exp(-predicted[..., _LOG_ERRORS])) ** 2 / 2
+        + predicted[..., _LOG_ERRORS]
+    ).sum(-1)
+    guess, precision = linear[..., :1], linear[..., 1:]
+    for at, is_true in (
+        (_IS_POSITIVE, logits > 0),
+        (_IS_LARGEST, logits == logits.max(axis=1, keepdims=True)),
+    ):
+        misfit += jax.nn.softplus(
+            jnp.where(is_true[:, None], -predicted[..., at], predicted[..., at])
+        )
+    return -jax.nn.logsumexp(
+        which_class - misfit - (guess - own[..., 1]) ** 2 * precision, axis=2
+    ).mean()
+
+
+@jax.jit
+def _unshuffle(weights: _Weights, iterations: jax.Array) -> jax.Array:
+    which_class, out = _unshuffler(weights, iterations)
+    predicted = jnp.concatenate(
+        [out[..., _VALUES], jax.nn.sigmoid(out[..., _IS_POSITIVE:])], axis=-1
+    )
+    shares = jax.nn.softmax(which_class, axis=1)
+    return jnp.concatenate([shares.mT @ predicted, shares.max(axis=1)[..., None]], axis=-1)
+
+
+def _regressor(weights: _Weights, iterations: jax.Array, prior: jax.Array) -> jax.Array:
+    dense, relu = partial(_dense, weights), jax.nn.relu
+    code = relu(dense("code", relu(dense("trace", iterations))))
+    near = dense("near", jnp.concatenate([*_in_context(code), prior], axis=-1))
+    hidden = relu(near + dense("all", _pooled(jnp.concatenate([code, prior], axis=-1)))[:, None])
+    hidden += relu(dense("own", hidden) + dense("others", _pooled(hidden))[:, None])
+    out = dense("out", hidden)
+    return _bounded_errors(out)
+
+
+def _regressor_loss(
+    weights: _Weights, iterations: jax.Array, prior: jax.Array, truth: jax.Array
+) -> jax.Array:
+    out = _regressor(weights, iterations, prior)
+    error = jnp.exp(out[..., _LOG_ERRORS])
+    # The Gaussian likelihood, weighed by the error so that hard examples are not given up on.
+    fit = (
+        ((out[..., _VALUES] - truth) / error) ** 2 / 2 + out[..., _LOG_ERRORS]
+    ) * jax.lax.stop_gradient(error)
+    top = optax.softmax_cross_entropy_with_integer_labels(
+        out[..., Output.CHANCE_TO_WIN], truth[..., 0].argmax(axis=1)
+    )
+    return jnp.asarray(3 * fit.mean() + top.mean() / 2)
+
+
+@jax.jit
+def _regress(weights: _Weights, iterations: jax.Array, prior: jax.Array) -> jax.Array:
+    out = _regressor(weights, iterations, prior)
+    return out.at[..., Output.CHANCE_TO_WIN].set(
+        jax.nn.softmax(out[..., Output.CHANCE_TO_WIN], axis=1)
+    )
+
+
+@jax.jit
+def _classify(weights: _Weights, classes: jax.Array, focus: jax.Array) -> jax.Array:
+    dense, silu = partial(_dense, weights), jax.nn.silu
+    code = silu(dense("code", silu(dense("class", classes))))
+    summary = jnp.concatenate([(code * focus[..., None]).sum(axis=1), _pooled(code)], axis=-1)
+    return dense("out", silu(dense("all", summary)))[:, 0]
+
+
+def _classifier_loss(
+    weights: _Weights, classes: jax.Array, focus: jax.Array, member: jax.Array
+) -> jax.Array:
+    return jnp.mean(optax.sigmoid_binary_cross_entropy(_classify(weights, classes, focus), member))
+
+
+def _train(
+    loss: _Loss,
+    shapes: Mapping[str, tuple[int, int]],
+    data: tuple[Array, ...],
+    schedule: tuple[int, int, int],
+    rate: float,
+    seed: int,
+) -> _Weights:
+    """`schedule` is the most steps, the size of a batch, and the most epochs."""
+    rng, records, (steps, batch, epochs) = generator(seed, "network"), len(data[0]), schedule
+    steps = max(min(steps, epochs * records // batch), 20)
+    order = [rng.permutation(records) for _ in range(math.ceil(steps * batch / records))]
+    weights = {}
+    for name, shape in shapes.items():
+        scale = (0.1 if name == "out" else 1) / math.sqrt(shape[0])
+        weights[name] = rng.normal(0, scale, shape).astype("f4"), np.zeros(shape[1], "f4")
+    batches = np.resize(np.concatenate(order), (steps, batch))
+    trained: _Weights = jax.block_until_ready(_descend(loss, rate, weights, data, batches))
+    return trained
+
+
+@partial(jax.jit, static_argnums=(0, 1), compiler_options=LOOP_OPTIONS)
+def _descend(
+    loss: _Loss, rate: float, weights: _Weights, data: tuple[jax.Array, ...], batches: jax.Array
+) -> _Weights:
+    rates = optax.cosine_onecycle_schedule(len(batches), rate, pct_start=0.1)
+    optimiser = optax.chain(optax.clip_by_global_norm(1), optax.adamw(rates, weight_decay=0.05))
+
+    def update(
+        carry: tuple[_Weights, optax.OptState], rows: jax.Array
+    ) -> tuple[tuple[_Weights, optax.OptState], None]:
+        weights, state = carry
+        gradient = jax.grad(loss)(weights, *(each[rows] for each in data))
+        changes, state = optimiser.update(gradient, state, weights)
+        return (optax.apply_updates(weights, changes), state), None
+
+    return jax.lax.scan(update, (weights, optimiser.init(weights)), batches)[0][0]
+
+
+def _in_blocks(network: Callable[..., jax.Array], weights: _Weights, *inputs: Array) -> Array:
+    """Run `network` on blocks of one size, so that it compiles once and rounds alike for all."""
+    results = []
+    for start in range(0, len(inputs[0]), _BLOCK):
+        parts = (each[start : start + _BLOCK] for each in inputs)
+        full = (np.resize(part, (_BLOCK, *part.shape[1:])) for part in parts)
+        results.append(np.asarray(network(weights, *full)))
+    return np.concatenate(results)[: len(inputs[0])]

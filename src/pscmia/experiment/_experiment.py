@@ -1,0 +1,194 @@
+"""One audit's records and traces, on which attacks are run and measured."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import final
+
+import numpy as np
+
+from pscmia._arrays import Array
+from pscmia._errors import InputError
+from pscmia._seeds import generator
+from pscmia.attacks import AnyAttack
+from pscmia.data import TARGET
+from pscmia.evaluation import FOLDS, Metrics, Sample, balanced_rows, folds
+from pscmia.experiment._attacker import UNCHANGED, Attacker, Scores, Split, View
+from pscmia.experiment._trace_set import TraceSet
+from pscmia.readers import Problem
+from pscmia.run import UNKNOWN, Records, RunFolder
+from pscmia.shadows import References
+
+
+@final
+@dataclass(frozen=True)
+class Experiment:
+    """Runs an attack on a view of the traces. It alone holds the target's membership.
+
+    It splits the rows, hands an `Attacker` the membership of the profiling rows alone, and compares
+    the scores that come back with the truth. Audits, controls and studies all go through it, and
+    make variants with `dataclasses.replace`.
+
+    Attributes:
+        as_prepared: Whether `prepare` wrote the records, and so drew their order at random.
+        file: The name of the traces, if they come from elsewhere.
+        within_target: Whether to pass over any shadows, and cross-validate the target's rows.
+        included: Which rows take part, if not all do.
+    """
+
+    folder: RunFolder
+    records: Records
+    traces: TraceSet
+    references: References
+    seed: int
+    as_prepared: bool = True
+    file: str | None = None
+    within_target: bool = False
+    included: Array | bool = True
+    view: View = UNCHANGED
+
+    def run(self, attack: AnyAttack) -> Metrics:
+        """Return the figures of `attack`."""
+        return self.measure(self.scores(attack))
+
+    def scores(self, attack: AnyAttack) -> Scores:
+        """Return an attack's scores for the `scored` rows. Each fold gives those of its own."""
+        attackers, values = self._fold_attackers or [self.attacker], np.empty(len(self.scored))
+        results = [each.scores(attack) for each in attackers]
+        for attacker, result in zip(attackers, results, strict=True):
+            values[attacker.split.scored] = result.values
+        threshold = float(np.median([result.threshold for result in results]))
+        return Scores(values[self.scored], threshold, results[0].remark)
+
+    def measure(self, scores: Scores) -> Metrics:
+        """Return the figures of the evaluated records."""
+        return self.sample.measure(self.by_record(scores), scores.threshold)
+
+    def by_record(self, scores: Scores) -> Array:
+        """Return each evaluated record's mean score over its repeats."""
+        numbers, evaluated = self.record_numbers[self.scored], self.record_numbers[self.evaluated]
+        sums, counts = np.bincount(numbers, scores.values), np.bincount(numbers)
+        return np.asarray(sums[evaluated] / counts[evaluated])
+
+    @cached_property
+    def attacker(self) -> Attacker:
+        """The attacker who learns from all profiling rows."""
+        return self._attacker(self.split)
+
+    @cached_property
+    def distinct(self) -> Array:
+        """The first row of each scored record."""
+        scored = np.flatnonzero(self.scored)
+        return np.asarray(scored[np.sort(np.unique(self.record_numbers[scored], True)[1])])
+
+    @cached_property
+    def evaluated(self) -> Array:
+        """The rows behind the figures: as many members as non-members in each class."""
+        labels, membership = self.records.rows.label, self.records.membership
+        chosen = balanced_rows(labels[self.distinct], membership[self.distinct], seed=self.seed)
+        return np.asarray(self.distinct[chosen])
+
+    @cached_property
+    def sample(self) -> Sample:
+        """The membership, the classes and the groups of the evaluated rows."""
+        (rows, classes, membership, *_), at = self.records, self.evaluated
+        groups = rows.group[at] if rows.are_grouped else None
+        return Sample(
+            membership[at] == 1, rows.label[at], classes, self.seed, bool(self.folds), groups
+        )
+
+    @cached_property
+    def _fold_attackers(self) -> list[Attacker]:
+        return [self._attacker(fold) for fold in self.folds]
+
+    def _attacker(self, split: Split) -> Attacker:
+        rows = self.records.rows
+        return Attacker(
+            self.folder, self.seed, rows, self.traces, split, self.references, self.view
+        )
+
+    @property
+    def has_models(self) -> bool:
+        """Whether the rows are those of a prepared run."""
+        return bool(self.records.rows.inputs.size)
+
+    @cached_property
+    def scored(self) -> Array:
+        """Whether each row is one of the target's that can be scored."""
+        scored = self.usable & self.is_target
+        if not scored.any():
+            raise InputError(
+                "no trace of the target is left: each is flat, clipped, NaN or unlike the others; "
+                "look at them with `pscmia traces info --plot`"
+            )
+        return np.asarray(scored)
+
+    @cached_property
+    def split(self) -> Split:
+        """The rows to learn from, which are the shadows' or else the target's own, and to score."""
+        return self._split(self.usable & self._may_profile, self.scored)
+
+    @cached_property
+    def folds(self) -> list[Split]:
+        """The rounds of a cross-validation, where there are no shadows."""
+        if not self._cross_validates:
+            return []
+        rows, membership = self.records.rows, self.records.membership
+        fold = np.full(len(membership), -1)
+        known = (values[self.scored] for values in (rows.group, rows.label, membership))
+        fold[self.scored] = folds(*known, seed=self.seed)
+        held_out = (fold == number for number in range(FOLDS))
+        return [self._split(self.split.profiling & ~held, held) for held in held_out if held.any()]
+
+    @cached_property
+    def record_numbers(self) -> Array:
+        """A number a row, from 0, which only the repeats of one record on one model share."""
+        rows = self.records.rows
+        model, record = (np.unique(e, return_inverse=True)[1] for e in (rows.model, rows.record))
+        return np.asarray(np.unique(model * len(record) + record, return_inverse=True)[1])
+
+    def with_permuted_membership(self, purpose: str) -> "Experiment":
+        """Return the experiment with membership permuted within each model and class."""
+        rows, membership = self.records.rows, self.records.membership.copy()
+        used = np.flatnonzero(self.scored | self.split.profiling)
+        _, first, record_of = np.unique(self.record_numbers[used], True, True)
+        strata = rows.label[used[first]], rows.model[used[first]]
+        chance = generator(self.seed, purpose).random(len(first))
+        traded = np.empty(len(first), np.int8)
+        traded[np.lexsort(strata)] = membership[used[first]][np.lexsort((chance, *strata))]
+        membership[used] = traded[record_of]
+        return replace(self, records=self.records._replace(membership=membership))
+
+    def _split(self, profiling: Array, scored: Array) -> Split:
+        member = self.records.membership[profiling] == 1
+        if member.all() or not member.any():
+            whose = "the target's rows" if self._cross_validates else "the shadows"
+            if lost := Problem.count(self.traces.problems[self._may_profile]):
+                counts = ", ".join(f"{count:,} {name}" for name, count in lost.items())
+                raise InputError(
+                    f"{whose} lack members or non-members with a usable trace ({counts}); look at "
+                    "them with `pscmia traces info --plot`"
+                )
+            raise InputError(
+                f"{whose} lack members or non-members, so there is nothing to learn from; check "
+                "the member column"
+            )
+        return Split(profiling, scored, member)
+
+    @cached_property
+    def is_target(self) -> Array:
+        """Whether each row is the target's."""
+        return np.asarray(self.records.rows.model == TARGET)
+
+    @cached_property
+    def _may_profile(self) -> Array:
+        known = self.records.membership != UNKNOWN
+        return np.asarray(known & self.is_target if self._cross_validates else ~self.is_target)
+
+    @property
+    def _cross_validates(self) -> bool:
+        return self.within_target or bool(self.is_target.all())
+
+    @cached_property
+    def usable(self) -> Array:
+        """Whether each row's trace takes part, and is free of problems."""
+        return np.asarray((self.traces.problems == Problem.NONE) & self.included)

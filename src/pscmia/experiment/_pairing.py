@@ -1,0 +1,166 @@
+"""The positive control `records`: is each trace that of the record in its row?"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from pscmia._arrays import Array
+from pscmia.evaluation import PositiveControl
+from pscmia.experiment._experiment import Experiment
+from pscmia.sca import predict_from_best_samples, standardised
+
+# In standard errors. Many comparisons are made, and a sound audit must pass them all.
+_CLEAR = 4
+# Folds score each other, so a correlation that is only chance has a long tail.
+_CLEAR_SLIP = 5.5
+_BEST_TARGETS = 3
+_MOST_CLASSES = 8
+_LAGS = (-3, -2, -1, 1, 2, 3)
+# A model's traces must show their records so much as well as the best model's do: by the logits,
+# and by the class alone. A stretch of its rows must do half as well as the others.
+_LEAST_OF_LOGITS, _LEAST_OF_CLASSES, _LEAST_OF_STRETCH = 0.6, 0.25, 0.5
+_CAUSES = (
+    "A trace may be missing or doubled, the file may be in another order than the records, or it "
+    "may come from an earlier `prepare`."
+)
+
+
+class _Agreement(NamedTuple):
+    """The products of what some `rows`' traces say and the truth. Their mean is a correlation."""
+
+    rows: Array
+    records: Array
+    products: Array
+
+    def take(self, chosen: Array) -> "_Agreement":
+        return _Agreement(*(each[chosen] for each in self))
+
+    @property
+    def value(self) -> float:
+        return float(self.products.mean())
+
+    @property
+    def error(self) -> float:
+        """The standard error. The repeats of a record are not independent."""
+        sums = np.bincount(self.records, self.products - self.value)
+        # A few products can be alike by chance. Those of unrelated values have a variance of 1.
+        return float(max(np.linalg.norm(sums), 0.8 * np.sqrt(len(self.rows))) / len(self.rows))
+
+    def is_below(self, other: "_Agreement", share: float) -> bool:
+        margin = _CLEAR * np.hypot(self.error, other.error)
+        return bool(self.value < min(share * other.value, other.value - margin))
+
+
+def records_control(experiment: Experiment) -> PositiveControl:
+    """Check that each trace predicts what is known of its own record.
+
+    With models, that is its logits, which every trace must show. Without, there is only its
+    class, which need not show; but then it may not show for some rows and not for others. Nor may
+    the traces show the membership of other rows.
+    """
+    rows, has_models = experiment.records.rows, experiment.has_models
+    targets = _of_logits(rows.logits) if has_models else _of_classes(rows.label)
+    slips = {} if has_models else dict(_slips(len(rows.label)))
+    slipped = np.array([experiment.records.membership[order] for order in slips.values()]).T
+    readings = {}
+    for model in dict.fromkeys(rows.model[experiment.usable].tolist()):
+        own = experiment.usable & (rows.model == model)
+        # Beyond the class, since a sorted file that is one row late still has the right one.
+        truth = standardised(targets[own], rows.label[own] * has_models)
+        if slips:
+            truth = np.hstack(
+                [truth, standardised(slipped[own], experiment.records.membership[own])]
+            )
+        records = experiment.record_numbers[own]
+        products = truth * predict_from_best_samples(
+            experiment.traces.aligned(own, winsorised=True), truth, records
+        )
+        readings[model] = reading = _Agreement(np.flatnonzero(own), records, products)
+        for column, slip in enumerate(slips, start=targets.shape[1]):
+            other = reading._replace(products=products[:, column])
+            if other.value > _CLEAR_SLIP * other.error:
+                return PositiveControl(
+                    False,
+                    f"The traces of {model} do not belong to their rows: they show the membership "
+                    f"of {slip}. Pair each trace with its own row.",
+                )
+    overall = np.mean(
+        [e.products[:, : targets.shape[1]].mean(axis=0) for e in readings.values()], 0
+    )
+    best = np.argsort(-overall)[:_BEST_TARGETS]
+    agreements = {m: e._replace(products=e.products[:, best].mean(1)) for m, e in readings.items()}
+    return _compared(agreements, rows.label, has_models)
+
+
+def _compared(
+    agreements: dict[str, _Agreement], labels: Array, has_models: bool
+) -> PositiveControl:
+    shown, least = ("logits", _LEAST_OF_LOGITS) if has_models else ("class", _LEAST_OF_CLASSES)
+    best = max(agreements.values(), key=lambda each: each.value - _CLEAR * each.error)
+    for model, own in agreements.items():
+        if (has_models and own.value < _CLEAR * own.error) or own.is_below(best, least):
+            return PositiveControl(
+                False,
+                f"The traces of {model} do not belong to its records: they hardly show each "
+                f"record's {shown} (a correlation of {own.value:.2f}). {_CAUSES} Or the capture "
+                "misses the last layers.",
+            )
+        if (stretch := _unreadable_stretch(own, labels[own.rows])) is not None:
+            return PositiveControl(
+                False,
+                f"The traces of {model} around rows {stretch[0]:,} to {stretch[-1]:,}, counting "
+                f"from 0, do not belong to their records: unlike the others, they do not show "
+                f"each record's {shown}. {_CAUSES}",
+            )
+    weakest = min(agreements.values(), key=lambda each: each.value)
+    if weakest.value < _CLEAR * weakest.error:
+        return PositiveControl(
+            True,
+            "No trace shows a nearby row's membership. The traces do not show their class, so "
+            "nothing confirms that each belongs to its row.",
+        )
+    return PositiveControl(
+        True, f"The traces show each record's {shown}, with a correlation of {weakest.value:.2f}."
+    )
+
+
+def _unreadable_stretch(own: _Agreement, labels: Array) -> Array | None:
+    """Return any stretch of rows that is far less readable than the rest, as after a lost trace."""
+    eighth = np.arange(len(labels)) * 8 // len(labels)
+    table = scipy.stats.contingency.crosstab(eighth, labels).count
+    # In a file that is sorted by class, a stretch may be a class that shows less.
+    if len(table) < 8 or scipy.stats.chi2_contingency(table).pvalue < 1e-6:
+        return None
+    for length in range(7, 0, -1):
+        for start in range(9 - length):
+            inside = (start <= eighth) & (eighth < start + length)
+            if own.take(inside).is_below(own.take(~inside), _LEAST_OF_STRETCH):
+                return own.take(inside).rows
+    return None
+
+
+def _of_logits(logits: Array) -> Array:
+    """Return what the last layers handle, as ranks so that no few records weigh much."""
+    ranked, last = np.sort(logits, axis=1), logits[:, -2:]
+    new_maxima = (logits == np.maximum.accumulate(logits, axis=1)).sum(axis=1)
+    overall = ranked[:, -1], ranked[:, -1] - ranked[:, -2], (logits > 0).sum(axis=1), new_maxima
+    targets = np.column_stack([last, last > 0, logits.argmax(axis=1), *overall])
+    return np.asarray(scipy.stats.rankdata(targets, axis=0))
+
+
+def _of_classes(labels: Array) -> Array:
+    commonest = np.argsort(-np.bincount(labels), kind="stable")[:_MOST_CLASSES]
+    return np.asarray(labels[:, None] == commonest, float)
+
+
+def _slips(count: int) -> Iterator[tuple[str, Array]]:
+    """Yield each common way to pair a trace with the wrong row, and each trace's true row then."""
+    rows = np.arange(count)
+    for lag in _LAGS:
+        yield f"the row {abs(lag)} {'after' if lag > 0 else 'before'}", np.roll(rows, -lag)
+    yield "the rows in reverse order", rows[::-1]
+    for first in (0, 1):
+        as_text = np.argsort((rows + first).astype(str))
+        yield f"the rows numbered from {first} and sorted as text, with 10 before 2", as_text

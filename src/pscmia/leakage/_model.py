@@ -1,0 +1,180 @@
+"""From switching activity to what a scope on the chip's supply records."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from statistics import NormalDist
+from typing import Self, final
+
+import numpy as np
+
+from pscmia._arrays import Array
+from pscmia._kernel import kernel
+from pscmia._splitmix import STEP, mix
+
+SAMPLES_A_CYCLE = 4
+_ADC_CODES = 1 << 10
+_NORMAL_BITS = 12
+_NORMAL = np.array(
+    [NormalDist().inv_cdf((index + 0.5) / 2**_NORMAL_BITS) for index in range(2**_NORMAL_BITS)],
+    np.float32,
+)
+
+
+@final
+@dataclass(frozen=True)
+class LeakageModel:
+    """A board and a scope. Amplitudes are in ADC codes, and tuples have a value a clock phase.
+
+    Each cycle starts a pulse of `data_gain` x data bits + `fetch_gain` x fetch bits, which falls
+    by `decay` a sample and adds to the tails of earlier pulses. The probe is AC-coupled.
+
+    Attributes:
+        clock: The waveform of the clock alone.
+        coupling_cycles: The time constant of the AC coupling.
+        white_noise: Standard deviation, independent from sample to sample.
+        slow_noise: Standard deviation of a first-order noise with time constant `slow_cycles`.
+        gain, offset: How this device differs from the one that was calibrated.
+    """
+
+    data_gain: float
+    fetch_gain: float
+    decay: float
+    clock: tuple[float, ...]
+    coupling_cycles: float
+    white_noise: tuple[float, ...]
+    slow_noise: float
+    slow_cycles: float
+    gain: float = 1.0
+    offset: float = 0.0
+
+    def sibling(self) -> Self:
+        """Return another board of the same make.
+
+        The real traces come from one board a chip, so these differences are assumptions, of the
+        size of the tolerances of a shunt resistor and a decoupling capacitor.
+        """
+        decay = self.decay ** (1 / 1.05)
+        return replace(self, gain=self.gain * 1.03, offset=self.offset + 2, decay=decay)
+
+    def waveform(self, activity: Array, phases: slice = slice(None)) -> Array:
+        """Return the noiseless ADC input for `Machine.record`'s activity, at the `phases`."""
+        shape, level = self._pulse
+        gains = self.gain * self.data_gain, self.gain * self.fetch_gain
+        tails = self.decay**SAMPLES_A_CYCLE, sum(shape) / SAMPLES_A_CYCLE
+        return _pulses(
+            activity, *gains, *tails, shape[phases], level[phases], 1 / self.coupling_cycles
+        )
+
+    @cached_property
+    def _pulse(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        """At each phase: what is left of a pulse, and the level without any."""
+        shape = tuple(self.decay**phase for phase in range(SAMPLES_A_CYCLE))
+        return shape, tuple(self.gain * each + self.offset + _ADC_CODES / 2 for each in self.clock)
+
+    def sample_cycles(self, activity: Array, pool: int, seed: int, points: Array) -> None:
+        """Fill `points` with one noisy capture: the mean of each `pool` cycles, then of silence.
+
+        A cycle's value is the best weighted mean of its samples, on the scale of the second.
+        """
+        cycles = len(points) * pool
+        if len(activity) < cycles:
+            activity = np.concatenate([activity, np.zeros((cycles - len(activity), 2), np.uint8)])
+        variances = (np.array(self.white_noise) ** 2 + 1 / 12) / self.decay ** (
+            2 * np.arange(-1, 3)
+        )
+        noise = (1 / variances).sum() ** -0.5 / np.sqrt(pool), self.slow_noise
+        waveform = self.waveform(activity[:cycles], slice(1, 2))
+        _sample(
+            waveform, np.uint64(seed), _NORMAL, *noise, np.exp(-pool / self.slow_cycles), points
+        )
+
+    def digitise(self, waveform: Array, starts: Array, samples: int, seeds: Array) -> Array:
+        """Return one noisy capture of `samples` uint16 codes for each of `starts` and `seeds`."""
+        if starts.min() < 0 or starts.max() + samples > len(waveform):
+            raise ValueError(f"the waveform has {len(waveform)} samples, too few for the captures")
+        white = np.array(self.white_noise, np.float32)
+        memory = np.exp(-1 / self.slow_cycles)
+        return _digitise(waveform, starts, samples, seeds, _NORMAL, white, self.slow_noise, memory)
+
+
+@kernel
+def _pulses(
+    activity: Array,
+    data_gain: float,
+    fetch_gain: float,
+    carry: float,
+    area: float,
+    shape: tuple[float, ...],
+    level: tuple[float, ...],
+    coupling: float,
+) -> Array:
+    cycles = len(activity)
+    result = np.empty(cycles * len(shape), np.float32)
+    # The coupling starts out settled on the first cycles' activity.
+    first = activity[: int(1 / coupling) + 1]
+    height = (data_gain * first[:, 0].mean() + fetch_gain * first[:, 1].mean()) / (1 - carry)
+    blocked = height * area
+    for cycle in range(cycles):
+        height = height * carry + (data_gain * activity[cycle, 0] + fetch_gain * activity[cycle, 1])
+        blocked = blocked * (1 - coupling) + height * (area * coupling)
+        for phase in range(len(shape)):
+            result[len(shape) * cycle + phase] = height * shape[phase] + level[phase] - blocked
+    return result
+
+
+@kernel
+def _digitise(
+    waveform: Array,
+    starts: Array,
+    samples: int,
+    seeds: Array,
+    normal: Array,
+    white: Array,
+    slow_noise: float,
+    memory: float,
+) -> Array:
+    codes = np.empty((len(starts), samples), np.uint16)
+    cycles = samples // SAMPLES_A_CYCLE + 2
+    noise = np.empty(cycles * SAMPLES_A_CYCLE, np.float32)
+    keep, kick = np.float32(memory), np.float32(slow_noise * np.sqrt(1 - memory**2))
+    mask = np.uint64(len(normal) - 1)
+    for capture in range(len(starts)):
+        state = np.uint64(seeds[capture])
+        slow = np.float32(slow_noise) * normal[mix(state) & mask]
+        for cycle in range(cycles):
+            # One draw holds a cycle's four white values and its slow one.
+            state += STEP
+            bits = mix(state)
+            slow = keep * slow + kick * normal[bits & mask]
+            for phase in range(SAMPLES_A_CYCLE):
+                bits >>= np.uint64(_NORMAL_BITS)
+                at = np.uint64(SAMPLES_A_CYCLE * cycle + phase)
+                noise[at] = slow + white[phase] * normal[bits & mask]
+        signal = waveform[starts[capture] :]
+        in_phase, row = noise[starts[capture] % SAMPLES_A_CYCLE :], codes[capture]
+        for sample in range(samples):
+            code = np.int32(signal[sample] + in_phase[sample] + np.float32(0.5))
+            row[sample] = min(max(code, np.int32(0)), np.int32(_ADC_CODES - 1))
+    return codes
+
+
+@kernel
+def _sample(
+    waveform: Array,
+    state: np.uint64,
+    normal: Array,
+    white: float,
+    slow_noise: float,
+    memory: float,
+    points: Array,
+) -> None:
+    pool, mask = len(waveform) // len(points), np.uint64(len(normal) - 1)
+    state, kick = mix(state), slow_noise * np.sqrt(1 - memory**2)
+    slow = slow_noise * normal[state & mask]
+    for at in range(len(points)):
+        state += STEP
+        bits, total = mix(state), 0.0
+        slow = memory * slow + kick * normal[bits & mask]
+        for cycle in range(at * pool, (at + 1) * pool):
+            total += waveform[cycle]
+        points[at] = total * (1 / pool) + slow + white * normal[bits >> np.uint64(32) & mask]

@@ -1,0 +1,103 @@
+"""Build an int8 graph layer by layer. The TFLite importer and the user's `layers` both use this."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple, final
+
+from pscmia.models import int8
+from pscmia.models._graph import Argmax, Graph, Layer
+from pscmia.models._scheme import Int8Scheme
+
+
+class Value(NamedTuple):
+    """The output of the `layer` of this name, in the `shape` in which the next layer reads it."""
+
+    layer: str
+    shape: tuple[int, ...]
+    scale: int8.Scale
+
+
+class LayerOutput(NamedTuple):
+    """A new layer's `name`, the `scale` of its outputs, and the `bounds` of its activation."""
+
+    name: str
+    scale: int8.Scale
+    bounds: tuple[float, float] = int8.UNBOUNDED
+
+
+class Sliding(NamedTuple):
+    """How a filter or a pool is to move. Each pair is (down, across)."""
+
+    size: tuple[int, int]
+    stride: tuple[int, int]
+    is_padded: bool
+    dilation: tuple[int, int] = (1, 1)
+
+
+class Unsupported(Exception):
+    """The text completes the layer's name: CONV_2D `with a batch of several`."""
+
+
+@final
+class GraphBuilder:
+    """Each method adds a layer, works out its shape, and returns its output.
+
+    `weights` are the fields of `int8.Weighted`, by name.
+    """
+
+    def __init__(self) -> None:
+        self._layers: list[int8.Int8Layer] = []
+
+    def add(
+        self,
+        kind: type[int8.Int8Layer],
+        sources: Sequence[Value],
+        output: LayerOutput,
+        shape: tuple[int, ...] | None = None,
+        **fields: Any,
+    ) -> Value:
+        """Add a layer of any `kind`. Unless `shape` is given, it keeps that of its sources."""
+        (names, (read, *_), scales), (name, scale, bounds) = zip(*sources, strict=True), output
+        self._layers.append(kind(name, names, read, shape or read, scales, scale, bounds, **fields))
+        return Value(name, shape or read, scale)
+
+    def dense(self, source: Value, output: LayerOutput, **weights: Any) -> Value:
+        """Add a dense layer over the last axis of `source`."""
+        *rows, inputs = source.shape
+        matrix = source._replace(shape=(math.prod(rows), inputs))
+        shape = (*rows, len(weights["weights"]))
+        return self.add(int8.FullyConnected, [matrix], output, shape, **weights)
+
+    def convolution(
+        self, source: Value, output: LayerOutput, sliding: Sliding, **weights: Any
+    ) -> Value:
+        """Add a plain, grouped or depthwise convolution over (height, width, channels)."""
+        (outputs, *_, each), channels = weights["weights"].shape, source.shape[2]
+        if channels % each or outputs % (channels // each):
+            raise Unsupported(f"with weights {weights['weights'].shape} for {channels} channels")
+        window, plane = _window(source, sliding)
+        return self.add(int8.Filter, [source], output, (*plane, outputs), window=window, **weights)
+
+    def pool(self, source: Value, output: LayerOutput, sliding: Sliding, *, average: bool) -> Value:
+        """Add an average or a maximum over windows of (height, width, channels)."""
+        window, plane = _window(source, sliding)
+        shape = (*plane, source.shape[2])
+        return self.add(int8.Pool, [source], output, shape, window=window, average=average)
+
+    def graph(self, source: Value, logits: str) -> Graph:
+        """Return the graph from the input `source` to an argmax of the layer called `logits`."""
+        layers: tuple[Layer, ...] = (*self._layers, Argmax("argmax", (logits,)))
+        return Graph(source.shape, layers, Int8Scheme(source.scale))
+
+
+def _window(source: Value, sliding: Sliding) -> tuple[int8.Window, tuple[int, ...]]:
+    """Return the window, and the height and the width of its result."""
+    (size, stride, is_padded, dilation), plane = sliding, source.shape[:2]
+    axes = zip(plane, size, stride, dilation, strict=True)
+    if min(*size, *stride, *dilation) > 0 and all(
+        (taps - 1) * gap < 2 * have + 16 and step < 1 << 16 for have, taps, step, gap in axes
+    ):
+        window, lengths = int8.Window.over(plane, size, stride, dilation, is_padded)
+        if min(lengths) > 0:
+            return window, lengths
+    raise Unsupported("with a window of {} x {}, on {} x {} values".format(*size, *plane))

@@ -1,0 +1,153 @@
+"""BitNetMCU's exported C header."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from pscmia._arrays import Array
+from pscmia._errors import InputError
+from pscmia.models._graph import INPUT, Argmax, Convolution, Dense, Graph, Layer, MaxPool, Rescale
+
+_COMMENT = re.compile(r"//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
+# `#define L1_name 4`, or `L1_name = 4;` as early releases wrote it.
+_NUMBER = re.compile(r"\bL(\d{1,4})_([a-z_]{1,20})(?:[ \t]+|[ \t]*=[ \t]*)(\d{1,9})\b", re.ASCII)
+_WEIGHTS = re.compile(r"\bL(\d{1,4})_weights\s{0,9}\[\d{0,9}\][\w\s]{0,40}=\s{0,9}\{([^{}]*)\}")
+_TERNARY = 64
+_TRITS = 10
+_MOST_VALUES = 1 << 20
+
+
+class _Encoding(NamedTuple):
+    bits: int
+    values: tuple[int, ...]
+
+
+def _signed(magnitudes: range | list[int]) -> tuple[int, ...]:
+    return (*magnitudes, *(-each for each in magnitudes))
+
+
+def _twos_complement(bits: int) -> tuple[int, ...]:
+    return (*range(1 << bits - 1), *range(-(1 << bits - 1), 0))
+
+
+# What each code stands for, by `bitperweight`.
+_ENCODINGS = {
+    1: _Encoding(1, (-1, 1)),
+    2: _Encoding(2, _signed([1, 3])),
+    4: _Encoding(4, _signed(range(1, 16, 2))),
+    12: _Encoding(4, _twos_complement(4)),
+    16: _Encoding(8, _twos_complement(8)),
+    20: _Encoding(4, _signed([1 << power for power in range(8)])),
+    _TERNARY: _Encoding(2, (1, -1, 0)),
+}
+
+
+def read_header(content: bytes) -> Graph:
+    """Return the layers `L<n>` in the order of their numbers."""
+    text = _COMMENT.sub(" ", content.decode("utf-8-sig", "replace"))
+    fields: dict[int, dict[str, int]] = defaultdict(dict)
+    for number, name, value in _NUMBER.findall(text):
+        if fields[int(number)].setdefault(name, int(value)) != int(value):
+            raise InputError(f"L{number}_{name} has two values; keep one model in the file")
+    arrays = {int(number): _numbers(number, body) for number, body in _WEIGHTS.findall(text)}
+    numbers = sorted({*fields, *arrays})
+    if not any("incoming_weights" in fields[number] for number in numbers):
+        raise InputError("it has no L<n>_incoming_weights, so it is no header of BitNetMCU's")
+    faults = [f"L{n} ({fault})" for n in numbers if (fault := _fault(fields[n], n in arrays))]
+    if faults:
+        raise InputError(f"these layers are not supported: {'; '.join(faults)}")
+    first = fields[numbers[0]]
+    shape = (first["incoming_y"], first["incoming_x"]) if "incoming_x" in first else ()
+    layers: list[Layer] = []
+    for number in numbers:
+        graph, own = Graph(shape, tuple(layers)), fields[number]
+        if "incoming_weights" not in own:
+            layers.append(_plane_layer(f"L{number}", own, arrays.get(number), graph))
+            continue
+        if layers:
+            layers.append(Rescale(f"relu_{layers[-1].name}", (layers[-1].name,)))
+        inputs = math.prod(graph.shapes()[layers[-2].name]) if layers else None
+        source = layers[-1].name if layers else INPUT
+        layers.append(dense := _dense(f"L{number}", source, own, arrays[number], inputs))
+        shape = shape or dense.weights.shape[1:]
+    return Graph(shape, (*layers, Argmax("argmax", (layers[-1].name,))))
+
+
+def _numbers(layer: str, body: str) -> Array:
+    try:
+        words = body.replace(",", " ").split()
+        return np.array([int(word.rstrip("uUlL"), 0) for word in words], np.int64)
+    except (ValueError, OverflowError) as error:
+        raise InputError(f"L{layer}_weights holds something that is no C integer") from error
+
+
+def _fault(own: Mapping[str, int], has_weights: bool) -> str | None:
+    if "pool_size" in own:
+        return None if own["pool_size"] == 2 else "a pool other than 2 x 2"
+    is_dense = "incoming_weights" in own
+    needed = (
+        ("bitperweight", "outgoing_weights")
+        if is_dense
+        else ("incoming_x", "incoming_y", "out_channels", "groups")
+    )
+    if lacking := [name for name in needed if name not in own] + ["weights"] * (not has_weights):
+        return f"it lacks {', '.join(lacking)}"
+    if is_dense:
+        known = own["bitperweight"] in _ENCODINGS
+        return None if known else f"BitNetMCU has no kernel for bitperweight {own['bitperweight']}"
+    plain = (own.get("kernel_size", 3), own.get("stride", 1), own.get("padding", 0)) == (3, 1, 0)
+    return None if plain else "a filter other than 3 x 3 with stride 1 and no padding"
+
+
+def _plane_layer(name: str, own: Mapping[str, int], weights: Array | None, graph: Graph) -> Layer:
+    source = graph.layers[-1].name if graph.layers else INPUT
+    if len(graph.chain) < len(graph.layers) or not (graph.layers or "groups" in own):
+        raise InputError(f"{name} is out of place: a convolution comes first, dense layers last")
+    channels, height, width = (1, *graph.shapes()[source])[-3:]
+    if (own.get("incoming_y", height), own.get("incoming_x", width)) != (height, width):
+        raise InputError(f"{name} does not take the {height} x {width} values that it is given")
+    if min(height, width) < (2 if "pool_size" in own else 3) or height * width > _MOST_VALUES:
+        raise InputError(f"{name} cannot run on {height} x {width} values")
+    if "pool_size" in own:
+        return MaxPool(name, (source,))
+    outputs = own["out_channels"]
+    if own["groups"] != channels or (graph.layers and outputs != channels):
+        raise InputError(f"{name} mixes channels; only depthwise convolutions may follow the first")
+    assert weights is not None
+    if not 0 < len(weights) == 9 * outputs or (weights != weights.astype(np.int8)).any():
+        raise InputError(f"{name} has {len(weights)} weights, expected {9 * outputs} of 8 bits")
+    return Convolution(name, (source,), weights.astype(np.int8).reshape(outputs, 3, 3))
+
+
+def _dense(
+    name: str, source: str, own: Mapping[str, int], words: Array, given: int | None
+) -> Dense:
+    kind, inputs, outputs = own["bitperweight"], own["incoming_weights"], own["outgoing_weights"]
+    bits, values = _ENCODINGS[kind]
+    a_word, width = (_TRITS, 16) if kind == _TERNARY else (32 // bits, 32)
+    if inputs % a_word or not 0 < len(words) * a_word == inputs * outputs or (words >> width).any():
+        raise InputError(
+            f"{name} has {len(words):,} words, which are not {outputs} x {inputs} weights at "
+            f"{a_word} in {width} bits"
+        )
+    places = np.arange(1, a_word + 1)
+    if kind == _TERNARY:
+        # The word is a fraction in base 3, the first weight on top.
+        codes = (words[:, None] * 3**places >> 16) % 3
+    else:
+        codes = words[:, None] >> 32 - bits * places & (1 << bits) - 1
+    weights = np.array(values, np.int16)[codes].reshape(outputs, inputs)
+    # Ternary rows are filled up with zeros to whole words.
+    used = max(inputs - _TRITS + 1, int(weights.nonzero()[1].max(initial=0)) + 1)
+    widths = range(used if kind == _TERNARY else inputs, inputs + 1)
+    if given is None:
+        given = next((each for each in widths if math.isqrt(each) ** 2 == each), widths[0])
+    if given not in widths:
+        raise InputError(f"{name} takes {inputs} values, and is given {given}")
+    if kind in (2, 16):
+        return Dense(name, (source,), weights.astype(np.int8), bits=bits)
+    return Dense(name, (source,), weights[:, :given], bits=bits, levels=tuple(sorted(values)))

@@ -1,0 +1,126 @@
+"""TensorFlow Lite's flatbuffer, with int8 weights and activations."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from pscmia._errors import InputError
+from pscmia._extras import optional
+from pscmia.models._builder import GraphBuilder, Unsupported, Value
+from pscmia.models._graph import INPUT, Graph
+from pscmia.models.importers._tflite_operators import OPERATORS, Operator, Tensor
+
+_MOST_OPERATORS = 1000
+_MOST_VALUES = 1 << 22
+_MOST_AXES = 6
+_RESHAPES = ("RESHAPE", "EXPAND_DIMS", "SQUEEZE")
+_TYPES = {0: "float32", 1: "float16", 2: "int32", 3: "uint8", 4: "int64", 7: "int16", 9: "int8"}
+
+
+def read_tflite(content: bytes) -> Graph:
+    """Return the int8 part of the model: without a QUANTIZE or DEQUANTIZE at either end."""
+    library = optional("tflite", "tflite")
+    if content[4:8] != b"TFL3":
+        raise InputError("it is not a TFLite model")
+    model = library.Model.GetRootAs(content)
+    graph = model.Subgraphs(0)
+    if (graph.InputsLength(), graph.OutputsLength()) != (1, 1):
+        raise InputError(
+            f"it has {graph.InputsLength()} inputs and {graph.OutputsLength()} outputs, expected "
+            "one of each"
+        )
+    if graph.OperatorsLength() > _MOST_OPERATORS:
+        raise InputError(f"it has {graph.OperatorsLength():,} operators, over {_MOST_OPERATORS:,}")
+    operators = list(_operators(library, model, content))
+    start, end = (_tensor(model, index, content) for index in (graph.Inputs(0), graph.Outputs(0)))
+    if operators and operators[0].kind == "QUANTIZE" and start.dtype != "int8":
+        start = operators.pop(0).output
+    if operators and operators[-1].kind in ("QUANTIZE", "DEQUANTIZE") and end.dtype != "int8":
+        end = operators.pop().source
+    shape = start.shape[1:] if start.shape[:1] == (1,) and len(start.shape) > 1 else start.shape
+    maker = _add_layers(builder := GraphBuilder(), operators, start)
+    if maker.get(end.number, INPUT) == INPUT:
+        raise InputError("no layer computes its output")
+    return builder.graph(Value(INPUT, shape, start.scale), maker[end.number])
+
+
+def _add_layers(builder: GraphBuilder, operators: list[Operator], start: Tensor) -> dict[int, str]:
+    """Return which layer makes each tensor. Reshaping moves no byte, and so adds no layer."""
+    maker, of_shapes, faults = {start.number: INPUT}, set(), []
+    for number, operator in enumerate(operators):
+        kind, output = operator.kind, operator.output
+        variable = [each for each in operator.inputs if each and each.data is None]
+        # Keras computes the shape that it flattens to, and the file states the result anyway.
+        if kind == "SHAPE" or (variable and all(each.number in of_shapes for each in variable)):
+            of_shapes.add(output.number)
+            continue
+        name = f"{kind.lower()}_{number}"
+        variable = [t for t in variable if t.number not in of_shapes]
+        try:
+            if kind not in (*OPERATORS, *_RESHAPES):
+                raise Unsupported
+            if types := sorted({each.dtype for each in (*variable, output)} - {"int8"}):
+                raise Unsupported(f"on {' and '.join(types)}")
+            if operator.source.data is not None or any(t.number not in maker for t in variable):
+                raise Unsupported("on a value that no layer computes")
+            if kind not in _RESHAPES:
+                sources = (Value(maker[each.number], each.shape, each.scale) for each in variable)
+                shape = OPERATORS[kind](builder, operator, operator.result(name), *sources).shape
+                if math.prod(shape) != output.size or (
+                    len(shape) == 3 and shape != output.shape[1:]
+                ):
+                    raise Unsupported(f"from {operator.source.shape} to {output.shape}")
+            elif output.size == operator.source.size:
+                name = maker[operator.source.number]
+            else:
+                raise Unsupported("to a shape that is not fixed")
+        except Unsupported as cause:
+            faults.append(f"{number} {kind} {cause}".strip())
+        maker[output.number] = name
+    if faults:
+        raise InputError(
+            f"these layers are not supported: {'; '.join(faults)}. Convert the model with int8 "
+            f"weights and activations, from {', '.join(OPERATORS)} and RESHAPE"
+        )
+    return maker
+
+
+def _operators(library: Any, model: Any, content: bytes) -> Iterator[Operator]:
+    graph = model.Subgraphs(0)
+    kinds, tables = (
+        {value: name for name, value in vars(each).items() if name[0] != "_"}
+        for each in (library.BuiltinOperator, library.BuiltinOptions)
+    )
+    for index in range(graph.OperatorsLength()):
+        operator = graph.Operators(index)
+        code = model.OperatorCodes(operator.OpcodeIndex()).BuiltinCode()
+        options, table = None, operator.BuiltinOptions()
+        if table is not None and hasattr(library, tables.get(operator.BuiltinOptionsType(), "")):
+            options = getattr(library, tables[operator.BuiltinOptionsType()])()
+            options.Init(table.Bytes, table.Pos)
+        numbers = operator.InputsAsNumpy()[:32].tolist() if operator.InputsLength() else []
+        inputs = tuple(_tensor(model, n, content) if n >= 0 else None for n in numbers)
+        output = _tensor(model, operator.Outputs(0), content)
+        yield Operator(kinds.get(code, f"operator {code}"), inputs, output, options)
+
+
+def _tensor(model: Any, number: int, content: bytes) -> Tensor:
+    graph = model.Subgraphs(0)
+    if not 0 <= number < graph.TensorsLength():
+        raise IndexError(f"no tensor {number}")
+    tensor = graph.Tensors(number)
+    shape = tuple(tensor.ShapeAsNumpy()[: _MOST_AXES + 1].tolist()) if tensor.ShapeLength() else ()
+    if len(shape) > _MOST_AXES or min(shape, default=1) < 1 or math.prod(shape) > _MOST_VALUES:
+        raise InputError(f"a tensor has the shape {shape}, expected 1 to {_MOST_VALUES:,} values")
+    dtype, data = _TYPES.get(tensor.Type(), f"type {tensor.Type()}"), None
+    buffer, scales = model.Buffers(tensor.Buffer()), tensor.Quantization()
+    stored = content[buffer.Offset() :][: buffer.Size()] if buffer.Offset() > 1 else b""
+    if raw := (buffer.DataAsNumpy().tobytes() if buffer.DataLength() else stored):
+        is_plain = tensor.Type() in _TYPES and tensor.Sparsity() is None
+        data = np.frombuffer(raw, dtype).reshape(shape) if is_plain else np.empty(0)
+    steps, zero_points = np.empty(0, np.float32), np.empty(0, np.int64)
+    if scales is not None and scales.ScaleLength() and scales.ZeroPointLength():
+        steps, zero_points = scales.ScaleAsNumpy(), scales.ZeroPointAsNumpy()
+    return Tensor(number, shape, dtype, data, steps, zero_points)

@@ -1,0 +1,222 @@
+"""The training loop that both quantisation schemes share. Importing this loads JAX."""
+
+import math
+import operator
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
+from itertools import islice, product
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax.experimental.buffer_callback import buffer_callback
+
+from pscmia._arrays import Array
+from pscmia._xla import LOOP_OPTIONS
+from pscmia.models._recipe import Recipe
+from pscmia.models.training._privacy import noise_multiplier
+
+Weights: TypeAlias = dict[str, jax.Array]
+
+_HELD_OUT = 0.15
+_ADAM = optax.scale_by_adam()
+
+
+class Network(NamedTuple):
+    """Both functions take `layers` first. That is hashable, so models of a shape compile once."""
+
+    layers: Hashable
+    rounded: Callable[[Any, Weights], Weights]
+    forward: Callable[[Any, Weights, jax.Array], jax.Array]
+
+
+class _Epoch(NamedTuple):
+    """A batch of `rows` for each of `steps`. In DP-SGD, a row counts only where it is `drawn`."""
+
+    rows: Array
+    steps: Array
+    drawn: Array | None = None
+
+
+class _Rates(NamedTuple):
+    """`noise` and `clip` are DP-SGD's, and `key` is the source of its noise."""
+
+    first: float
+    steps: int
+    decay: float | None
+    clip: float | None = None
+    noise: float = 0
+    key: jax.Array | None = None
+
+
+def descend(
+    network: Network,
+    weights: Weights,
+    inputs: Array,
+    labels: Array,
+    recipe: Recipe,
+    rng: np.random.Generator,
+) -> Weights:
+    """Return the trained weights. Gradients pass straight through the network's rounding."""
+    epochs = (
+        _best_length(network, weights, inputs, labels, recipe, rng) if recipe.patience else None
+    )
+    (trained,) = deque(islice(_run(network, weights, inputs, labels, recipe, rng), epochs), 1)
+    return trained
+
+
+def _best_length(
+    network: Network,
+    weights: Weights,
+    inputs: Array,
+    labels: Array,
+    recipe: Recipe,
+    rng: np.random.Generator,
+) -> int:
+    """Return the epochs after which a trial does best on records that it holds out.
+
+    The model itself then trains on those too, so that every member is one.
+    """
+    held = rng.permutation(len(inputs)) < max(len(inputs) * _HELD_OUT, 1)
+    losses: list[float] = []
+    for trial in _run(network, weights, inputs[~held], labels[~held], recipe, rng):
+        losses.append(float(_held_loss(network, trial, inputs[held], labels[held])))
+        if len(losses) - 1 - np.argmin(losses) == recipe.patience:
+            break
+    return int(np.argmin(losses)) + 1
+
+
+def _run(
+    network: Network,
+    weights: Weights,
+    inputs: Array,
+    labels: Array,
+    recipe: Recipe,
+    rng: np.random.Generator,
+) -> Iterator[Weights]:
+    """Yield the weights after each epoch. One compilation thus serves every length."""
+    count = math.ceil(len(inputs) / recipe.batch_size)
+    steps = np.arange(recipe.epochs * count, dtype=np.int32).reshape(-1, count)
+    rates = _Rates(recipe.learning_rate, steps.size, recipe.weight_decay or None)
+    if recipe.dp_epsilon:
+        noise = noise_multiplier(1 / count, steps.size, recipe.dp_epsilon, recipe.dp_delta)
+        # Whoever knows the noise or the batches can take them out again. So they come from the
+        # system's entropy, which is stored nowhere, and not from the seed that a report prints.
+        secret = np.random.default_rng()
+        bits = jnp.asarray(secret.integers(2**32, size=4, dtype=np.uint32))
+        key = jax.random.wrap_key_data(bits, impl="rbg")
+        rates = rates._replace(clip=recipe.dp_clip, noise=noise, key=key)
+        epochs = (_poisson_epoch(len(inputs), each, secret) for each in steps)
+    else:
+        batches = epoch_batches(len(inputs), recipe, rng)
+        epochs = (_Epoch(*each) for each in zip(batches, steps, strict=True))
+    state, data = jax.device_put(((weights, _ADAM.init(weights)), (inputs, labels)))
+    for epoch in epochs:
+        state = _epoch(network, state, data, epoch, rates)
+        yield state[0]
+
+
+def _poisson_epoch(records: int, steps: Array, rng: np.random.Generator) -> _Epoch:
+    """Each step takes each record by its own chance, as the accountant assumes."""
+    sizes, usual = rng.binomial(records, 1 / len(steps), len(steps)), records / len(steps)
+    # Mostly one width, since each is compiled anew.
+    width = max(min(math.ceil(usual + 5 * math.sqrt(usual)), records), sizes.max())
+    rows = np.array([rng.choice(records, width, replace=False) for _ in steps], np.int32)
+    return _Epoch(rows, steps, np.arange(width) < sizes[:, None])
+
+
+def epoch_batches(records: int, recipe: Recipe, rng: np.random.Generator) -> Array:
+    """Return (epochs, steps, batch) rows. Batches have one size; an epoch has every record."""
+    steps = math.ceil(records / recipe.batch_size)
+    shape = (steps, math.ceil(records / steps))
+    epochs = [np.resize(rng.permutation(records), shape) for _ in range(recipe.epochs)]
+    return np.array(epochs, np.int32)
+
+
+def _loss(network: Network, rounded: Weights, inputs: jax.Array, labels: jax.Array) -> jax.Array:
+    logits = network.forward(network.layers, rounded, inputs)
+    return jnp.mean(optax.softmax_cross_entropy_with_integer_labels(logits, labels))
+
+
+@partial(jax.jit, static_argnums=0)
+def _held_loss(network: Network, weights: Weights, *data: jax.Array) -> jax.Array:
+    return _loss(network, network.rounded(network.layers, weights), *data)
+
+
+@partial(jax.jit, static_argnums=0, compiler_options=LOOP_OPTIONS)
+def _epoch(
+    network: Network,
+    state: tuple[Weights, optax.OptState],
+    data: tuple[jax.Array, jax.Array],
+    epoch: _Epoch,
+    rates: _Rates,
+) -> tuple[Weights, optax.OptState]:
+    slope = jax.grad(partial(_loss, network))
+
+    def update(
+        carry: tuple[Weights, optax.OptState], step: _Epoch
+    ) -> tuple[tuple[Weights, optax.OptState], None]:
+        (weights, moments), batch = carry, [each[step.rows] for each in data]
+        rounded = network.rounded(network.layers, weights)
+        if rates.clip is None:
+            gradient = slope(rounded, *batch)
+        else:
+            own = jax.vmap(slope, (None, 0, 0))(rounded, *(each[:, None] for each in batch))
+            gradient = _private_sum(own, step, rates)
+        changes, moments = _ADAM.update(gradient, moments)
+        if rates.decay is not None:
+            changes = {name: changes[name] + rates.decay * weights[name] for name in weights}
+        rate = rates.first * (0.5 * (1 + jnp.cos(jnp.pi * step.steps / rates.steps)))
+        return ({name: weights[name] - rate * changes[name] for name in weights}, moments), None
+
+    return jax.lax.scan(update, state, epoch)[0]
+
+
+def _private_sum(gradients: Weights, step: _Epoch, rates: _Rates) -> Weights:
+    """Clip each record's gradient, and add noise to their sum. Adam needs no mean of it."""
+    assert rates.key is not None
+    assert rates.clip is not None
+    norms = jnp.sqrt(
+        sum((each**2).reshape(len(each), -1).sum(axis=1) for each in gradients.values())
+    )
+    shares = jnp.where(jnp.asarray(step.drawn), rates.clip / jnp.maximum(norms, rates.clip), 0)
+    keys = jax.random.split(jax.random.fold_in(rates.key, step.steps), len(gradients))
+    return {
+        name: jnp.tensordot(shares, each, 1)
+        + rates.noise * rates.clip * jax.random.normal(key, each.shape[1:])
+        for (name, each), key in zip(gradients.items(), keys, strict=True)
+    }
+
+
+def on_host(
+    fill: Callable[..., None], shapes: Sequence[tuple[int, ...]], *given: jax.Array
+) -> tuple[jax.Array, ...]:
+    """Return float arrays of `shapes`, which the kernel `fill(*given, *results)` has filled."""
+
+    def call(_: object, results: Sequence[object], *inputs: object) -> None:
+        arrays = list(map(np.asarray, (*inputs, *results)))
+        # `vmap` puts axes in front, of length 1 where it does not map the array.
+        for at in product(*map(range, arrays[-1].shape[: -len(shapes[-1])])):
+            fill(*(each[tuple(map(operator.mod, at, each.shape))] for each in arrays))
+
+    # Unlike `jax.pure_callback`, this asks nothing of XLA's threads, all of which may be in here.
+    types = [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes]
+    return tuple(buffer_callback(call, types, vmap_method="expand_dims")(*given))
+
+
+def nearest_levels(weights: jax.Array, levels: tuple[int, ...]) -> tuple[jax.Array, jax.Array]:
+    """Return the nearest of the rising `levels`, and the value of one.
+
+    The scale is that with the least squared error for normal weights of this mean magnitude.
+    """
+    values = np.array(levels, np.float32)
+    borders, normal = (values[1:] + values[:-1]) / 2, np.linspace(-4, 4, 401)
+    scales = np.geomspace(0.2, 8, 200)[:, None] / np.abs(values).max()
+    errors = (values[np.searchsorted(borders, normal / scales)] * scales - normal) ** 2
+    best = scales[np.argmin(errors @ np.exp(-(normal**2) / 2)), 0]
+    scale = jnp.abs(weights).mean() * float(best * math.sqrt(math.pi / 2))
+    rises = zip(borders, np.diff(values), strict=True)
+    return jnp.asarray(values[0] + sum((weights > b * scale) * rise for b, rise in rises)), scale

@@ -1,0 +1,106 @@
+"""A convolution in floats, forwards and backwards, as a matrix product for each record.
+
+One record's patches stay in the processor's cache; XLA would write those of a whole batch to
+memory. In the kernels, `planes` has a flat record a row, `filters` is (patch, outputs), and a
+result is (n, places, outputs).
+"""
+
+from functools import partial
+
+import jax
+import numpy as np
+
+from pscmia._arrays import Array
+from pscmia._kernel import kernel
+from pscmia.models.int8 import Window
+from pscmia.models.training._descent import on_host
+
+
+def convolution(
+    window: Window, shape: tuple[int, ...], filters: jax.Array, x: jax.Array
+) -> jax.Array:
+    """Return planes of `shape`, from `x` (n, height, width, c) and `filters` (outputs, ..., c)."""
+    runs, sums = _runs(window, x.shape[1:], shape[1:]), (len(x), shape[1] * shape[2], len(filters))
+
+    @jax.custom_vjp
+    def flat(filters: jax.Array, x: jax.Array) -> jax.Array:
+        return on_host(partial(_convolve, runs), [sums], filters, x)[0]
+
+    def backwards(given: tuple[jax.Array, jax.Array], slope: jax.Array) -> tuple[jax.Array, ...]:
+        # Two calls, so that XLA can drop the second where the planes are the model's input.
+        filters, x = given
+        return (
+            *on_host(partial(_filter_gradient, runs), [filters.shape], x, slope),
+            *on_host(partial(_plane_gradient, runs), [x.shape], filters, slope),
+        )
+
+    flat.defvjp(lambda *given: (flat(*given), given), backwards)
+    return flat(filters.reshape(len(filters), -1).T, x.reshape(len(x), -1)).reshape(shape)
+
+
+def _runs(window: Window, plane: tuple[int, ...], result: tuple[int, ...]) -> Array:
+    """Return the stretches (start in the patches, start in the plane, length) that are copied."""
+    numbers = np.arange(1, np.prod(plane) + 1).reshape(1, *plane)
+    met = np.concatenate(list(window.taps(numbers, result, 0)), axis=3).ravel()
+    starts = np.flatnonzero((np.diff(met, prepend=-1) != 1) | (met == 1))
+    runs = np.stack([starts, met[starts] - 1, np.diff(starts, append=len(met))], axis=1)
+    # Unsigned indices spare the test for negative ones, so that the loops vectorise.
+    return runs[met[starts] > 0].astype(np.uint32)
+
+
+@kernel
+def _convolve(runs: Array, filters: Array, planes: Array, result: Array) -> None:
+    """Fill `result` with the filtered planes."""
+    patches = np.zeros((result.shape[1], len(filters)), np.float32)
+    for record in range(len(planes)):
+        _gather(runs, planes[record], patches.ravel())
+        _multiply(patches, filters, result[record])
+
+
+@kernel
+def _filter_gradient(runs: Array, planes: Array, slope: Array, of_filters: Array) -> None:
+    """Fill the last with the gradient, given `slope`, that of the result."""
+    patches = np.zeros((slope.shape[1], len(of_filters)), np.float32)
+    part, step = np.empty_like(of_filters), _rows_at_once(of_filters)
+    of_filters[:] = 0
+    for record in range(len(planes)):
+        _gather(runs, planes[record], patches.ravel())
+        for at in range(0, len(patches), step):
+            np.dot(patches[at : at + step].T, slope[record, at : at + step], part)
+            of_filters += part
+
+
+@kernel
+def _plane_gradient(runs: Array, filters: Array, slope: Array, of_planes: Array) -> None:
+    """The same, for the planes."""
+    patches = np.empty((slope.shape[1], len(filters)), np.float32)
+    flat, turned = patches.ravel(), np.ascontiguousarray(filters.T)
+    for record in range(len(slope)):
+        _multiply(slope[record], turned, patches)
+        plane = of_planes[record]
+        plane[:] = 0
+        for run in range(len(runs)):
+            patch, place = np.uint64(runs[run, 0]), np.uint64(runs[run, 1])
+            for at in range(np.uint64(runs[run, 2])):
+                plane[place + at] += flat[patch + at]
+
+
+@kernel
+def _rows_at_once(filters: Array) -> int:
+    """OpenBLAS has a faster way for up to a million products, which copies neither matrix."""
+    return max(1_000_000 // filters.size // 16 * 16, 16)
+
+
+@kernel
+def _multiply(rows: Array, filters: Array, result: Array) -> None:
+    step = _rows_at_once(filters)
+    for at in range(0, len(rows), step):
+        np.dot(rows[at : at + step], filters, result[at : at + step])
+
+
+@kernel
+def _gather(runs: Array, plane: Array, patches: Array) -> None:
+    for run in range(len(runs)):
+        patch, place = np.uint64(runs[run, 0]), np.uint64(runs[run, 1])
+        for at in range(np.uint64(runs[run, 2])):
+            patches[patch + at] = plane[place + at]

@@ -1,0 +1,44 @@
+"""The run folder with its settings, records and cache, and the executor that runs tasks."""
+
+from pscmia.run._cache import (
+    Cache as Cache,
+    code_key as code_key,
+    content_key as content_key,
+    npz_arrays as npz_arrays,
+    npz_bytes as npz_bytes,
+)
+from pscmia.run._executor import Executor as Executor, LocalExecutor as LocalExecutor
+from pscmia.run._figures import (
+    ShadowFigures as ShadowFigures,
+    TargetFigures as TargetFigures,
+    add_accuracy_intervals as add_accuracy_intervals,
+)
+from pscmia.run._folder import (
+    INPUTS as INPUTS,
+    MANIFEST as MANIFEST,
+    POOL as POOL,
+    RECORDS as RECORDS,
+    REPORT_HTML as REPORT_HTML,
+    REPORT_JSON as REPORT_JSON,
+    RESULTS as RESULTS,
+    SCORES as SCORES,
+    SINGLES as SINGLES,
+    RunFolder as RunFolder,
+    firmware_file as firmware_file,
+    folder_and_executor as folder_and_executor,
+    hex_file as hex_file,
+    model_file as model_file,
+    open_folder as open_folder,
+    split_file as split_file,
+)
+from pscmia.run._manifest import Capture as Capture, Prepared as Prepared
+from pscmia.run._records import (
+    Records as Records,
+    Rows as Rows,
+    listed_records as listed_records,
+    own_records as own_records,
+    prepared_membership as prepared_membership,
+    records_csv as records_csv,
+)
+from pscmia.run._records_file import UNKNOWN as UNKNOWN
+from pscmia.run._settings import Settings as Settings, resolve_settings as resolve_settings

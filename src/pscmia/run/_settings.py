@@ -1,0 +1,310 @@
+"""An audit's settings, from a TOML file and from flags or keywords."""
+
+import math
+import os
+import re
+import tomllib
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self, final
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    StrictBool,
+    StrictInt,
+    ValidationError,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
+from pydantic_core import ErrorDetails
+from pydantic_core.core_schema import ValidationInfo
+
+from pscmia._errors import InputError, unknown_name
+from pscmia.attacks import (
+    ATTACKS,
+    BY_VALIDATION,
+    CLASSIFIERS,
+    DEFAULT_ATTACKS,
+    AnyAttack,
+    Attack,
+    Pscmia,
+    Sees,
+)
+from pscmia.chips import BOARDS
+from pscmia.data import Source
+from pscmia.firmware import HARDENINGS, Hardening
+from pscmia.models import ARCHITECTURES, LayerSettings, Recipe
+from pscmia.traces import MOST_REPEATS
+
+_CHOICES: dict[str, Collection[str]] = {
+    "arch": ARCHITECTURES,
+    "board": BOARDS,
+    "classifier": (*CLASSIFIERS, BY_VALIDATION),
+}
+# The other columns of `scores.csv`, and what the cache keeps beside the scores.
+_RESERVED = ("record", "records", "label", "member")
+# The settings that mean something where pscmia trained nothing.
+_WITHOUT_MODELS = ("seed", "attack", "attack_parameters", "classifier", "max_auc", "name_records")
+# Where the model comes from, and the settings that mean something only there.
+_PRESET, _OWN = ("arch", "hidden"), ("layers", "input_shape")
+_GIVEN = ("model", "members", "scale", "offset", "shadow_models")
+_PATHS = ("model", "members", "shadow_models", "out")
+_LONGEST_FILE = 1 << 20
+_LARGEST_INPUT = 1 << 19
+_Length = Annotated[StrictInt, Field(ge=1)]
+
+
+@final
+class Settings(BaseModel):
+    """What to audit, and how. `docs/usage.md` explains each."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    data: str = "digits"
+    label: str | None = None
+    group: str | None = None
+    ignore: tuple[str, ...] = ()
+    classes: tuple[str, ...] = ()
+    input_shape: tuple[_Length, ...] | None = Field(default=None, min_length=1, max_length=3)
+    arch: str = "fc"
+    hidden: tuple[_Length, ...] = (128, 64, 32)
+    layers: tuple[LayerSettings, ...] = Field(default=(), max_length=200)
+    model: Path | None = None
+    members: Path | None = None
+    scale: FiniteFloat | None = None
+    offset: FiniteFloat | None = None
+    shadow_models: tuple[Path, ...] = ()
+    board: str = "stm32f3"
+    harden: tuple[str, ...] = ()
+    train_size: StrictInt | None = Field(default=None, ge=1)
+    shadows: StrictInt = Field(default=4, ge=1, le=1000)
+    repeats: StrictInt = Field(default=5, ge=1, le=MOST_REPEATS)
+    seed: StrictInt = Field(default=0, ge=0)
+    attack: tuple[Any, ...] = Field(default=DEFAULT_ATTACKS, min_length=1)
+    classifier: str = "extra_trees"
+    references: StrictInt | None = Field(default=None, ge=2, le=10_000)
+    max_auc: float | None = Field(default=None, ge=0.5, le=1)
+    thumbnails: StrictBool = False
+    name_records: StrictBool = False
+    training: Recipe = Recipe()
+    cluster: str | None = Field(default=None, exclude=True)
+    out: Path = Field(default=Path("pscmia-run"), exclude=True)
+
+    @field_validator("data", mode="before")
+    @classmethod
+    def _path_as_text(cls, value: object) -> object:
+        # As text, `Path("mnist")` would be the data set's name.
+        return str(Path(value).absolute()) if isinstance(value, os.PathLike) else value
+
+    @field_validator(*_CHOICES)
+    @classmethod
+    def _known_choice(cls, value: str, info: ValidationInfo) -> str:
+        kind = str(info.field_name)
+        if value not in _CHOICES[kind]:
+            raise InputError(unknown_name(kind, value, _CHOICES[kind]))
+        return value
+
+    @field_validator("attack", "harden", "ignore", "shadow_models", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: object) -> object:
+        return [value] if isinstance(value, str | os.PathLike | Attack | type) else value
+
+    @field_validator("classes", mode="before")
+    @classmethod
+    def _class_names(cls, value: object) -> object:
+        if not isinstance(value, list | tuple):
+            return value
+        names = [str(each) for each in value]
+        if len(set(names)) < len(names):
+            raise InputError("the setting classes has a name twice; list each class once")
+        return names
+
+    @field_validator("harden")
+    @classmethod
+    def _known_hardenings(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        return _in_known_order("hardening", names, HARDENINGS)
+
+    @field_validator("attack")
+    @classmethod
+    def _names_and_instances(cls, given: tuple[object, ...]) -> tuple[object, ...]:
+        instances = [each for each in given if not isinstance(each, str)]
+        for each in instances:
+            if not isinstance(each, Attack):
+                raise InputError(
+                    f"the setting attack has {each!r}; give a name, or an instance of a subclass "
+                    "of pscmia.Attack, such as MyAttack()"
+                )
+            if not re.fullmatch(r"\w{1,60}", str(each.name)):
+                raise InputError(f"the attack's name {each.name!r} must be letters, digits and _")
+            if each.sees not in tuple(Sees):
+                raise InputError(unknown_name("value of sees", str(each.sees), tuple(Sees)))
+        names = [each for each in given if isinstance(each, str)]
+        return (*_in_known_order("attack", names, ATTACKS), *instances)
+
+    @field_serializer("attack")
+    def _names_alone(self, given: tuple[object, ...]) -> list[str]:
+        """A run folder stores no instance, so that it opens without the user's code."""
+        return [each for each in given if isinstance(each, str)] or list(DEFAULT_ATTACKS)
+
+    @model_validator(mode="after")
+    def _shadows_to_validate_on(self) -> Self:
+        if self.classifier == BY_VALIDATION and self.shadows < 2:
+            raise InputError("choosing a classifier needs 2 shadows or more; raise --shadows")
+        return self
+
+    @model_validator(mode="after")
+    def _one_model(self) -> Self:
+        for name in self._unused:
+            if getattr(self, name) != Settings.model_fields[name].default:
+                cause = (
+                    "needs --model"
+                    if name in _GIVEN
+                    else "and --model or layers both say what the model is"
+                )
+                raise InputError(f"the setting {name} {cause}; change either")
+        if self.model and (not self.members or "data" not in self.model_fields_set):
+            raise InputError(
+                "--model needs --data, with its training records and others, and --members, which "
+                "lists the former"
+            )
+        if self.scale == 0:
+            raise InputError("a scale of 0 leaves nothing of the data; check --scale")
+        if self.input_shape and math.prod(self.input_shape) > _LARGEST_INPUT:
+            raise InputError(f"input_shape has over {_LARGEST_INPUT:,} values, more than any RAM")
+        return self
+
+    @property
+    def attacks(self) -> dict[str, AnyAttack]:
+        """The attacks by their names in the report. A name that is taken gets a number."""
+        attacks: dict[str, AnyAttack] = {}
+        for each in self.attack:
+            if isinstance(each, str):
+                each = Pscmia(self.classifier) if each == Pscmia.name else ATTACKS[each]()
+            taken = {*attacks, *_RESERVED, *(n for n in ATTACKS if ATTACKS[n] is not type(each))}
+            names = (each.name, *(f"{each.name}_{n}" for n in range(2, len(taken) + 2)))
+            attacks[next(name for name in names if name not in taken)] = each
+        return attacks
+
+    @property
+    def hardening(self) -> Hardening:
+        """The firmware's countermeasures."""
+        return Hardening.of(self.harden)
+
+    def with_hardened_defaults(self) -> Self:
+        """Hardened firmware meets `adaptive`. Averaging only blurs inferences that each differ."""
+        defaults: dict[str, object] = (
+            {"attack": ("adaptive", *DEFAULT_ATTACKS)} if self.harden else {}
+        )
+        defaults |= {"repeats": 1} if self.hardening.is_random else {}
+        unset = {name: defaults[name] for name in defaults.keys() - self.model_fields_set}
+        return self.model_copy(update=unset)
+
+    @property
+    def _unused(self) -> tuple[str, ...]:
+        if self.model:
+            return (*_PRESET, *_OWN)
+        return (*_GIVEN, *(_PRESET if self.layers else ()))
+
+    def for_report(self, training: Recipe, has_models: bool) -> dict[str, Any]:
+        """Return the settings that apply. Paths lose their folders, which can name a person."""
+        given = zip(self.attacks.items(), self.attack, strict=True)
+        parameters = {name: each.parameters for (name, each), own in given if each is own}
+        shown = self.model_dump(mode="json") | {
+            "attack": list(self.attacks),
+            **({"attack_parameters": parameters} if parameters else {}),
+            "data": Source.parse(self.data).without_folders(),
+            "training": training.model_dump(
+                exclude=None if training.dp_epsilon else {"dp_delta", "dp_clip"}
+            ),
+            "layers": [layer.model_dump(mode="json", exclude_none=True) for layer in self.layers],
+            "shadow_models": [path.name for path in self.shadow_models],
+        }
+        if self.model and self.members:
+            shown |= {"model": self.model.name, "members": self.members.name}
+        applies = shown.keys() - set(self._unused) if has_models else _WITHOUT_MODELS
+        return {name: value for name, value in shown.items() if name in applies}
+
+
+def _in_known_order(kind: str, names: Collection[str], known: Collection[str]) -> tuple[str, ...]:
+    for name in names:
+        if name not in known:
+            raise InputError(unknown_name(kind, name, known))
+    return tuple(name for name in known if name in names)
+
+
+def resolve_settings(
+    base: Settings | str | os.PathLike[str] | None, overrides: Mapping[str, object]
+) -> Settings:
+    """Return `base`, a TOML file or settings, with those of `overrides` that are not `None`."""
+    if isinstance(base, Settings):
+        values: dict[str, object] = {name: getattr(base, name) for name in base.model_fields_set}
+    else:
+        values = {} if base is None else _read_toml(Path(base))
+    values |= {name: value for name, value in overrides.items() if value is not None}
+    try:
+        return Settings.model_validate(values)
+    except ValidationError as error:
+        raise InputError(_explain(error.errors()[0])) from None
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > _LONGEST_FILE:
+            raise InputError(f"{path} has over {_LONGEST_FILE:,} bytes; give data with --data")
+        values = _with_underscores(tomllib.loads(path.read_text("utf-8-sig")))
+    except OSError as error:
+        raise InputError(f"{path} cannot be read ({error.strerror}); check the path") from error
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f"{path} is not UTF-8 text; save the settings as UTF-8, and give data with --data"
+        ) from error
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}; fix that line") from error
+    # Paths in a file count from the file, wherever the command is run.
+    folder = path.absolute().parent
+    if isinstance(values.get("data"), str):
+        values["data"] = str(Source.parse(values["data"]).within(folder))
+
+    def within(value: object) -> object:
+        if isinstance(value, list):
+            return [within(each) for each in value]
+        return folder / Path(value).expanduser() if isinstance(value, str) else value
+
+    return values | {name: within(values[name]) for name in _PATHS if name in values}
+
+
+def _with_underscores(table: dict[str, Any]) -> dict[str, Any]:
+    """Take `train-size`, as the flag is spelled, for `train_size`."""
+    values = {}
+    for key, value in table.items():
+        name = key.replace("-", "_")
+        if name in values:
+            raise InputError(f"the setting {name} is given twice; remove one")
+        values[name] = _with_underscores(value) if isinstance(value, dict) else value
+    return values
+
+
+def _explain(problem: ErrorDetails) -> str:
+    place = [part for part in problem["loc"] if isinstance(part, str)]
+    if place[:1] == ["layers"] and len(problem["loc"]) > 1:
+        place = ["layers", str(int(problem["loc"][1]) + 1), *place[1:2]]
+        if problem["type"] == "extra_forbidden":
+            return unknown_name(
+                f"setting of layer {place[1]}", place[2], LayerSettings.model_fields
+            )
+        if problem["type"] == "value_error":
+            return f"layer {place[1]}: {problem['ctx']['error']}"
+    if problem["type"] == "missing":
+        return f"the setting {'.'.join(place)} is missing; add it"
+    if problem["type"] == "extra_forbidden":
+        known = [name for name in Settings.model_fields if name != "training"]
+        known += [f"training.{name}" for name in Recipe.model_fields]
+        return unknown_name("setting", ".".join(place), known)
+    if problem["type"] == "value_error":
+        return str(problem["ctx"]["error"])
+    remedy = problem["msg"].replace("Input should", "it should").replace("valid tuple", "list")
+    return f"the setting {'.'.join(place)} has {problem['input']!r}; {remedy}"

@@ -1,0 +1,45 @@
+"""Side-channel analysis: alignment, localisation, PCA, regression and loop finding."""
+
+from pscmia.sca._alignment import (
+    Alignment as Alignment,
+    Ends as Ends,
+    align as align,
+    example_rows as example_rows,
+)
+from pscmia.sca._localise import (
+    LONGEST_WINDOW as LONGEST_WINDOW,
+    Localisation as Localisation,
+    localise as localise,
+)
+from pscmia.sca._loop_features import (
+    LOOP_EXAMPLES as LOOP_EXAMPLES,
+    ClassFeatures as ClassFeatures,
+    LoopFeatures as LoopFeatures,
+    PcaFeatures as PcaFeatures,
+    find_loops as find_loops,
+    no_features as no_features,
+)
+from pscmia.sca._moments import moments as moments
+from pscmia.sca._normalise import (
+    normalise_each_model as normalise_each_model,
+    winsorising_limits as winsorising_limits,
+)
+from pscmia.sca._pca import PrincipalComponents as PrincipalComponents, Projection as Projection
+from pscmia.sca._points import (
+    CandidatePoints as CandidatePoints,
+    select_points as select_points,
+    selection_threshold as selection_threshold,
+)
+from pscmia.sca._regression import (
+    fit_ridge as fit_ridge,
+    predict_from_best_samples as predict_from_best_samples,
+    ridge_weights as ridge_weights,
+    standardised as standardised,
+)
+from pscmia.sca._second_order import LeakingPoints as LeakingPoints
+from pscmia.sca._synchronise import EndTemplate as EndTemplate, end_pattern as end_pattern
+from pscmia.sca._template_matching import (
+    add_repeats as add_repeats,
+    match_template as match_template,
+)
+from pscmia.sca._waveform import Waveform as Waveform, agree as agree, cut as cut

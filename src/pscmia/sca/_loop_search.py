@@ -1,0 +1,244 @@
+"""Find the loops over the classes, from the shadows' traces and logits alone.
+
+Branches shift time, so no fixed sample belongs to a given logit. But a loop over the classes
+repeats a pattern once for each of them. Nothing here knows an instruction, a cycle or a chip.
+"""
+
+from collections.abc import Iterable
+from itertools import chain, product
+from typing import NamedTuple, Self
+
+import numpy as np
+import scipy
+from numpy.lib.stride_tricks import sliding_window_view
+
+from pscmia._arrays import Array
+from pscmia._kernel import kernel
+from pscmia._parallel import parallel_map
+from pscmia.sca._regression import ridge_weights
+
+_PATTERN = 32
+# A longer iteration belongs to a layer's own loop, which shows weights more than logits.
+_LONGEST_ITERATION = 640
+_SOURCES = 3
+_SHORTLIST = 12
+_MOST_LOOPS = 3
+_LEAST_TO_REFINE = 0.05
+_LEAST_EXPLAINED = 0.2
+_FEW = 12
+_ROUNDS = 2
+_STEP = 4
+
+
+class LoopTemplate(NamedTuple):
+    """A `pattern` that occurs once in each of a loop's `iterations`, between two samples.
+
+    Each sample of the pattern has a `weight`, which is small where data or a branch makes it vary.
+    `explained` is the share of the variance of the logits' signs, or of their being the largest
+    so far, that the samples around the pattern explain.
+    """
+
+    pattern: Array
+    weight: Array
+    first: int
+    last: int
+    iterations: int
+    explained: float = 0
+
+    def places(self, traces: Array) -> Array:
+        """Return the samples (traces, iterations) at which the pattern starts, in order."""
+        part = _deconvolved(traces[:, self.first : self.last + _PATTERN + 1])
+        return np.asarray(
+            self.first + _nearest_places(part, self.pattern, self.weight, self.iterations)
+        )
+
+    def moved(self, traces: Array, places: Array) -> Self:
+        """Return a template of the mean waveform at `places`, which is sought only near them."""
+        found = _deconvolved(snippets(traces, places, 0, _PATTERN + 1)).reshape(-1, _PATTERN)
+        variance = found.var(axis=0)
+        starts, ends = (np.quantile(places[:, end], (0.1, 0.9)) for end in (0, -1))
+        margin = _PATTERN + 2 * (ends[1] - starts[0]) / self.iterations
+        return self._replace(
+            pattern=found.mean(axis=0),
+            weight=1 / (variance + np.quantile(variance, 0.25) + np.float32(1e-30)),
+            first=max(int(starts[0] - 2 * np.ptp(starts) - margin), 0),
+            last=min(int(ends[1] + 2 * np.ptp(ends) + margin), traces.shape[1] - _PATTERN - 1),
+        )
+
+
+class _Candidate(NamedTuple):
+    explained: float
+    template: LoopTemplate
+    places: Array
+
+
+def snippets(traces: Array, places: Array, before: int, after: int) -> Array:
+    """Return the samples (traces, iterations, before + after) around `places`."""
+    low, high = places.min() - before, places.max() + after
+    part = traces[:, max(low, 0) : high]
+    padded = np.pad(part, ((0, 0), (max(-low, 0), max(high - traces.shape[1], 0))), "edge")
+    windows = sliding_window_view(padded, before + after, axis=1)
+    return np.asarray(windows[np.arange(len(traces))[:, None], places - before - low])
+
+
+def find_loop_templates(
+    traces: Array, logits: Array, any_order: bool = False
+) -> list[LoopTemplate]:
+    """Return the best template of each loop, given some traces (n, samples) and their logits.
+
+    With `any_order`, a loop counts too if only the mean of its iterations follows the logits.
+    """
+    iterations, samples = logits.shape[1], traces.shape[1]
+    if samples < 2 * _PATTERN * (iterations + 1) or len(traces) < 2 * _SOURCES:
+        return []
+    # A hidden layer may run the same code, so ever shorter ends of the trace are searched.
+    tails = [samples]
+    while tails[-1] >= 4 * _PATTERN * (iterations + 1):
+        tails.append(tails[-1] // 2)
+    deconvolved = _deconvolved(traces[: 2 * _SOURCES])
+
+    def proposals(task: tuple[int, int]) -> list[LoopTemplate]:
+        pair, first = task[0], samples - task[1]
+        patterns = _shortlist(
+            deconvolved[2 * pair, first:], deconvolved[2 * pair + 1, first:], iterations
+        )
+        return [
+            LoopTemplate(each, np.ones_like(each), first, samples - _PATTERN - 1, iterations)
+            for each in patterns
+        ]
+
+    found = chain.from_iterable(parallel_map(proposals, product(range(_SOURCES), tails)))
+    # What an iteration shows most plainly: the logit's sign, and whether it is the largest so far.
+    targets = np.stack([logits > 0, logits == np.maximum.accumulate(logits, axis=1)], axis=-1)
+
+    overall = np.stack([logits > 0, logits / (logits.std() or 1)], axis=-1).mean(
+        axis=1, keepdims=True
+    )
+
+    def evaluated(template: LoopTemplate) -> _Candidate:
+        places = template.places(traces)
+        if np.quantile(np.diff(places), 0.8) > _LONGEST_ITERATION:
+            return _Candidate(0, template, places)
+        around = snippets(traces, places, _PATTERN, _PATTERN)
+        # Of two equally good templates, the one with steadier iterations has fewer false matches.
+        disorder = scipy.stats.entropy(np.bincount(np.diff(places).ravel()))
+        explained = _explained(around, targets)
+        if any_order:
+            explained = max(explained, _explained(around.mean(axis=1, keepdims=True), overall))
+        return _Candidate(explained * (1 - 0.05 * disorder), template, places)
+
+    def screened(template: LoopTemplate) -> _Candidate | None:
+        places = template.places(traces[:_FEW])
+        if np.quantile(np.diff(places), 0.8) > _LONGEST_ITERATION:
+            return None
+        return evaluated(template.moved(traces[:_FEW], places))
+
+    def refined(best: _Candidate) -> _Candidate:
+        """Try patterns from other parts of the iteration, and from its neighbours."""
+        for _ in range(_ROUNDS):
+            iteration = max(int(np.median(np.diff(best.places))), 1)
+            offsets = np.arange(-iteration, iteration + 1, _STEP * -(-iteration // (16 * _STEP)))
+            others = [best.template.moved(traces, best.places + offset) for offset in offsets]
+            best = max(
+                best, *parallel_map(evaluated, others), key=lambda candidate: candidate.explained
+            )
+        return best
+
+    candidates = filter(None, parallel_map(screened, list(found)))
+    loops = _distinct(map(refined, _distinct(candidates, _LEAST_TO_REFINE)), _LEAST_EXPLAINED)
+    return [loop.template._replace(explained=loop.explained) for loop in loops]
+
+
+def _distinct(candidates: Iterable[_Candidate], least: float) -> list[_Candidate]:
+    """Return the best candidate of each loop, among those that explain more than `least`."""
+    chosen: list[_Candidate] = []
+    for candidate in sorted(candidates, key=lambda candidate: -candidate.explained):
+        is_new = all(_overlap(candidate.places, other.places) < 0.5 for other in chosen)
+        if is_new and candidate.explained > least:
+            chosen.append(candidate)
+    return chosen[:_MOST_LOOPS]
+
+
+def _deconvolved(traces: Array) -> Array:
+    """Take out most of the tails of earlier pulses, which differ from iteration to iteration."""
+    return np.asarray(traces[..., 1:] - np.float32(0.75) * traces[..., :-1], np.float32)
+
+
+def _shortlist(source: Array, other: Array, iterations: int) -> list[Array]:
+    """Return the pieces of `source` that fit `other` well `iterations` times, and then no more."""
+    pieces, windows = (sliding_window_view(each, _PATTERN) for each in (source, other))
+    pieces = pieces[:: _PATTERN // 4]
+    windows = np.ascontiguousarray(windows.T) - other.mean()
+    half_energy, gaps = (windows**2).sum(axis=0) / 2, np.empty(len(pieces))
+    for at in range(0, len(pieces), 64):
+        some = pieces[at : at + 64] - other.mean()
+        nearest = _least(half_energy - some @ windows, iterations + 1)
+        distances = nearest + (some**2).sum(axis=1, keepdims=True) / 2
+        gaps[at : at + 64] = distances[:, -1] / np.maximum(distances[:, -2], 1e-30)
+    # The best of each stretch, so that one clear loop does not crowd out the others.
+    best: list[int] = []
+    for index in np.argsort(-gaps).tolist():
+        if sum(abs(index - other) * _PATTERN // 4 < _LONGEST_ITERATION // 2 for other in best) < 3:
+            best.append(index)
+        if len(best) == _SHORTLIST:
+            break
+    return [pieces[index].copy() for index in best]
+
+
+def _explained(around: Array, targets: Array) -> float:
+    """Return the best held-out R^2 of a regression of `targets` on the samples `around`."""
+    # The iteration's number alone tells much of whether its logit is the largest so far.
+    x, y = ((each - each.mean(axis=0)).reshape(-1, each.shape[-1]) for each in (around, targets))
+    half = len(x) // 2
+    gram = x[:half].T.astype(np.float64) @ x[:half]
+    penalty = 1e-4 * np.trace(gram) / len(gram) + 1e-30
+    residual = y[half:] - x[half:] @ ridge_weights(gram, x[:half].T @ y[:half], penalty)
+    return float((1 - (residual.var(axis=0) + 1e-9) / (y[half:].var(axis=0) + 1e-9)).max())
+
+
+def _overlap(a: Array, b: Array) -> float:
+    """Return the typical share of the shorter loop's span that the other covers."""
+    shared = np.minimum(a[:, -1], b[:, -1]) - np.maximum(a[:, 0], b[:, 0])
+    return float(np.median(shared / np.maximum(np.minimum(np.ptp(a, 1), np.ptp(b, 1)), 1)))
+
+
+@kernel
+def _nearest_places(traces: Array, pattern: Array, weight: Array, iterations: int) -> Array:
+    places = np.empty((len(traces), iterations), np.int64)
+    distance = np.empty(traces.shape[1] - _PATTERN + 1, np.float32)
+    for row in range(len(traces)):
+        distance[:] = 0
+        for index in range(_PATTERN):
+            shifted, value, share = traces[row, index:], pattern[index], weight[index]
+            for at in range(len(distance)):
+                distance[at] += share * (shifted[at] - value) * (shifted[at] - value)
+        places[row] = np.sort(_take_least(distance, iterations)[0])
+    return places
+
+
+@kernel
+def _least(distances: Array, count: int) -> Array:
+    least = np.empty((len(distances), count), np.float32)
+    for row in range(len(distances)):
+        least[row] = _take_least(distances[row], count)[1]
+    return least
+
+
+@kernel
+def _take_least(distance: Array, count: int) -> tuple[Array, Array]:
+    """Return where the `count` least distances lie apart, and those. `distance` is changed."""
+    places, values = np.empty(count, np.int64), np.empty(count, np.float32)
+    lows = np.empty(-(-len(distance) // _PATTERN), np.float32)
+    stale = range(len(lows))
+    for iteration in range(count):
+        for group in stale:
+            low = np.float32(np.inf)
+            for value in distance[group * _PATTERN : (group + 1) * _PATTERN]:
+                low = value if value < low else low
+            lows[group] = low
+        group = int(np.argmin(lows))
+        at = group * _PATTERN + np.argmin(distance[group * _PATTERN : (group + 1) * _PATTERN])
+        places[iteration], values[iteration] = at, distance[at]
+        distance[max(at - _PATTERN * 3 // 4, 0) : at + _PATTERN * 3 // 4] = np.inf
+        stale = range(max(group - 1, 0), min(group + 2, len(lows)))
+    return places, values

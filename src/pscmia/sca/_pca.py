@@ -1,0 +1,97 @@
+"""Standardisation and principal components of more traces than fit in memory."""
+
+from typing import NamedTuple, final
+
+import numpy as np
+import scipy.linalg
+from threadpoolctl import threadpool_limits
+
+from pscmia._arrays import Array
+from pscmia._kernel import kernel
+from pscmia._seeds import generator
+from pscmia.sca._moments import moments
+from pscmia.traces import Traces
+
+# The iteration follows this many further directions, which makes the wanted ones converge sooner.
+_SPARE_DIRECTIONS = 14
+_WARM_UP_BLOCKS = 8
+_FULL_PASSES = 2
+
+
+class Projection(NamedTuple):
+    """z = basis' ((t - mean) x factor), in single precision."""
+
+    mean: Array
+    factor: Array
+    basis: Array
+
+    def transform(self, traces: Traces) -> Array:
+        """Return z for each trace. Nothing is refitted."""
+        if traces.samples != len(self.mean):
+            raise ValueError(f"traces have {traces.samples} samples, expected {len(self.mean)}")
+        with threadpool_limits(1):
+            return traces.gather(lambda block, _: self.scaled(block) @ self.basis, "Projecting")
+
+    def scaled(self, block: Array) -> Array:
+        """Return a block of traces, standardised."""
+        scaled = np.empty(block.shape, np.float32)
+        _standardise(block, self.mean, self.factor, scaled)
+        return scaled
+
+
+@final
+class PrincipalComponents:
+    """Fits a `projection` whose basis holds the leading eigenvectors of the correlation matrix.
+
+    They come from subspace iteration: a pass over a few blocks, then two over all, each of which
+    multiplies a basis by the correlation matrix without forming it. A last pass projects the
+    traces on that basis, and the exact components within it follow from the projections.
+
+    >>> traces = Traces.from_array(np.random.default_rng(0).normal(size=(300, 40)))
+    >>> PrincipalComponents(5, seed=0).fit_transform(traces).shape
+    (300, 5)
+    """
+
+    def __init__(self, components: int, *, seed: int) -> None:
+        self.components, self.seed = components, seed
+
+    def fit_transform(self, traces: Traces) -> Array:
+        """Fit on `traces`, and return their components (traces, components)."""
+        _, (mean,), (variance,) = moments(traces, np.zeros(len(traces), np.int64), "Scaling")
+        # A constant sample stays as it is, as in scikit-learn's `StandardScaler`.
+        factor = np.where(variance > 0, variance, 1) ** -0.5
+        directions = min(self.components + _SPARE_DIRECTIONS, traces.samples, len(traces))
+        rng = generator(self.seed, "principal components")
+        basis = rng.standard_normal((traces.samples, directions), np.float32)
+        guess = Projection(mean.astype(np.float32), factor.astype(np.float32), basis)
+        stride = -(-len(traces.blocks) // _WARM_UP_BLOCKS)
+        guess = _iterate(guess, Traces(traces.samples, traces.blocks[::stride]), "PCA, warm-up")
+        for number in range(1, _FULL_PASSES + 1):
+            guess = _iterate(guess, traces, f"PCA, pass {number} of {_FULL_PASSES}")
+        projections = guess.transform(traces).astype(np.float64)
+        _, vectors = np.linalg.eigh(projections.T @ projections)
+        leading = vectors[:, ::-1][:, : self.components]
+        self.projection = guess._replace(basis=(guess.basis @ leading).astype(np.float32))
+        return np.asarray(projections @ leading, np.float32)
+
+
+def _iterate(guess: Projection, traces: Traces, description: str) -> Projection:
+    def product(block: Array, _: slice) -> Array:
+        scaled = guess.scaled(block)
+        return np.asarray(scaled.T @ (scaled @ guess.basis))
+
+    total = np.zeros_like(guess.basis)
+    # A block a core beats a threaded BLAS, and gives the same sums on any number of cores.
+    with threadpool_limits(1):
+        for part in traces.map(product, description):
+            total += part
+        return guess._replace(
+            basis=np.ascontiguousarray(scipy.linalg.qr(total, mode="economic")[0])
+        )
+
+
+@kernel
+def _standardise(block: Array, mean: Array, factor: Array, scaled: Array) -> None:
+    for row in range(len(block)):
+        for sample in range(len(mean)):
+            scaled[row, sample] = (block[row, sample] - mean[sample]) * factor[sample]

@@ -1,0 +1,153 @@
+"""What an audit will do: the inputs, the split and the model, before anything is trained."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self, TypeAlias, final
+
+from pscmia.chips import BOARDS
+from pscmia.data import (
+    PAPER_SIDE,
+    TARGET,
+    Dataset,
+    Partition,
+    Reading,
+    SetAside,
+    Source,
+    load_dataset,
+    model_inputs,
+    picture_size,
+    read_members,
+    set_aside,
+    split,
+    standard_inputs,
+)
+from pscmia.firmware import build_firmware
+from pscmia.models import ARCHITECTURES, Graph, Recipe, custom, recipe_for
+from pscmia.run import Settings, code_key, content_key
+from pscmia.shadows._data_fit import (
+    check_class_order,
+    check_learned,
+    check_members,
+    check_scale,
+    check_split,
+)
+from pscmia.shadows._imported import given_inputs, load_classifier, load_users_shadow
+
+Load: TypeAlias = Callable[[str, Reading, tuple[int, ...] | None, bool], Dataset]
+
+
+def load_inputs(source: str, reading: Reading, shape: tuple[int, ...] | None, own: bool) -> Dataset:
+    """Return a data set whose records are the int8 inputs of a preset, or of one's `own` layers."""
+    if shape:
+        reading = reading._replace(size=picture_size(shape))
+    elif not own:
+        reading = reading._replace(size=(PAPER_SIDE, PAPER_SIDE), only_shrink=True)
+    dataset = load_dataset(source, reading)
+    return replace(dataset, x=(standard_inputs if own else model_inputs)(dataset.x, shape))
+
+
+@final
+@dataclass(frozen=True)
+class Plan:
+    """All that can be settled, and refused, before anything is written.
+
+    `data` holds the int8 inputs. `given` are the models that came trained, and `aside` is the split
+    around such a target.
+    """
+
+    settings: Settings
+    data: Dataset
+    partitions: list[Partition]
+    graph: Graph
+    given: Mapping[str, Graph] = field(default_factory=dict)
+    aside: SetAside | None = None
+
+    @classmethod
+    def of(cls, settings: Settings, load: Load = load_inputs) -> Self:
+        """Read and split the data, and check that the model fits the chip."""
+        settings = settings.with_hardened_defaults()
+        reading = Reading(settings.label, settings.group, settings.ignore)
+        if settings.model:
+            return cls._around_model(settings, reading)
+        data = load(settings.data, reading, settings.input_shape, bool(settings.layers))
+        data = data.in_order(settings.classes) if settings.classes else data
+        partitions = split(
+            data.x,
+            data.labels,
+            data.classes,
+            shadows=settings.shadows,
+            train_size=settings.train_size,
+            seed=settings.seed,
+            groups=data.groups,
+        )
+        shape, classes, arch = data.x.shape[1:], len(data.classes), settings.arch
+        if settings.layers:
+            graph, arch = custom(shape, settings.layers, classes), "int8"
+        else:
+            graph = ARCHITECTURES[arch](shape, settings.hidden, classes)
+        build_firmware(graph, BOARDS[settings.board], settings.hardening)
+        recipe = recipe_for(Source.parse(settings.data).name, arch, settings.training)
+        members = len(partitions[0].training)
+        settings = settings.model_copy(update={"train_size": members, "training": recipe})
+        return cls(settings, data, partitions, graph)
+
+    @classmethod
+    def _around_model(cls, settings: Settings, reading: Reading) -> Self:
+        assert settings.model is not None
+        assert settings.members is not None
+        graph = load_classifier(settings.model)
+        build_firmware(graph, BOARDS[settings.board], settings.hardening)
+        data = given_inputs(settings, reading, graph)
+        member = read_members(settings.members, data)
+        # The most telling cause comes first.
+        check_class_order(settings.model, graph, data, member.nonzero()[0])
+        check_members(settings.members, graph, data, member)
+        check_scale(settings.model, graph, data, member.nonzero()[0])
+        check_learned(settings.model, graph, data, member.nonzero()[0])
+        shadows = len(settings.shadow_models) or settings.shadows
+        aside = set_aside(
+            data, member, shadows=shadows, captured=settings.train_size, seed=settings.seed
+        )
+        given = {TARGET: graph}
+        for path, partition in zip(settings.shadow_models, aside.partitions, strict=False):
+            given[partition.model] = load_users_shadow(path, given)
+            check_class_order(path, given[partition.model], data, partition.training)
+            check_learned(path, given[partition.model], data, partition.training)
+            check_split(path, given[partition.model], data, partition, aside.partitions[:-1])
+        settings = settings.model_copy(update={"shadows": shadows})
+        return cls(settings, data, aside.partitions, graph, given, aside)
+
+    @property
+    def searches_epochs(self) -> bool:
+        """Whether the shadows' epochs are still to be chosen."""
+        return bool(self.given) and "epochs" not in self.settings.training.model_fields_set
+
+    @property
+    def recipe(self) -> Recipe:
+        """How models are trained, but for the length if that `searches_epochs`."""
+        return recipe_for(None, self.graph.scheme.name, self.settings.training)
+
+    def data_key(self) -> str:
+        """Return the key of the data set, whatever is drawn from it."""
+        members = self.partitions[-1].training if self.given else None
+        return content_key(self.data.x, self.data.labels, self.data.units, members)
+
+    def key(self) -> str:
+        """Return the key of all that the stage's files depend on."""
+        data, parts = self.data, list[object](self.graph.to_arrays().values())
+        parts += self.recipe, self.settings.seed, code_key("models")
+        for each in self.partitions:
+            for rows in (each.records, each.training):
+                parts += rows, data.x[rows], data.labels[rows], data.units[rows]
+        for graph in self.given.values():
+            parts += graph.to_arrays().values()
+        for rows in (self.aside.pool, self.aside.outsiders) if self.aside else ():
+            parts += data.x[rows], data.labels[rows], data.units[rows], self.searches_epochs
+        return content_key(
+            *parts,
+            data.classes,
+            data.names,
+            self.settings.board,
+            self.settings.hardening,
+            code_key("firmware"),
+        )

@@ -1,0 +1,83 @@
+"""What in the models and the settings weakens a verdict, and what the owner can do next."""
+
+from collections.abc import Iterator
+
+from pscmia._arrays import Array
+from pscmia.data import TARGET
+from pscmia.evaluation import Verdict
+from pscmia.experiment import Experiment, TraceSet
+from pscmia.leakage import SAMPLES_A_CYCLE
+from pscmia.models import Int8Scheme
+from pscmia.run import UNKNOWN, Settings
+from pscmia.shadows import is_overconfident
+
+_MOST_RELABELLED = 0.02
+
+
+def model_weaknesses(
+    experiment: Experiment, settings: Settings, prepared_member: Array
+) -> Iterator[str]:
+    """Yield each reason to think that the attacks on a prepared run understate the leak."""
+    (rows, _, membership, *_), folder = experiment.records, experiment.folder
+    prepared = folder.prepared
+    for whose, side in (("target's", experiment.is_target), ("shadows'", ~experiment.is_target)):
+        known = side & (membership != UNKNOWN)
+        relabelled = known & (prepared_member != (membership == 1))
+        # A list that is made up of non-members alone is a deliberate test of the audit.
+        if prepared_member[known].any() and relabelled.sum() > _MOST_RELABELLED * known.sum():
+            yield (
+                f"The member column differs from the run's own split in {relabelled.sum():,} of "
+                f"the {whose} rows. Restore it; or, if the split was wrong, prepare another run."
+            )
+    has_own_scale = settings.model and isinstance(folder.graph(TARGET).scheme, Int8Scheme)
+    members = experiment.is_target & prepared_member
+    if (
+        has_own_scale
+        and not settings.training.dp_epsilon
+        and is_overconfident(rows.logits[members], rows.label[members])
+    ):
+        yield (
+            "The model is far surer of its listed members than it is right about them, as a model "
+            "is of records that it never saw. The list may belong to another order of the data, "
+            "or the data may not be prepared as in training. If the model was trained with "
+            "DP-SGD, which has this effect too, set training.dp_epsilon."
+        )
+    if prepared.shadows and not prepared.shadows.matched:
+        yield (
+            f"The shadows' accuracy is {100 * prepared.shadows.gap:.1f} points from the target's, "
+            "and badly matched shadows understate a leak. Add data, set the recipe, or hand in "
+            "shadows from your own pipeline."
+        )
+    if settings.harden:
+        yield from _hardening_weaknesses(settings, experiment.traces, prepared.target.cycles)
+
+
+def _hardening_weaknesses(settings: Settings, traces: TraceSet, cycles: float) -> Iterator[str]:
+    yield (
+        "Hardened firmware gets no all-clear. An attacker who learns on the device itself has "
+        "broken --harden full, and pscmia has no such attack yet."
+    )
+    if "adaptive" not in settings.attacks:
+        yield "Hardened firmware must be judged by an attack that adapts. Add --attack adaptive."
+    elif traces.source == "measured":
+        if traces.samples < cycles:
+            yield (
+                "The traces hold only a part of the inference, and a defence may merely have moved "
+                f"the leak. Capture all of it: {SAMPLES_A_CYCLE * cycles:,.0f} samples at 4 a "
+                "clock, and at least 1."
+            )
+        if traces.repeats > 1 and settings.hardening.is_random:
+            yield "Captures that each differ were averaged. Capture with --repeats 1."
+
+
+def next_step(verdict: Verdict, settings: Settings, is_emulated: bool) -> str:
+    """Return one sentence or two of advice."""
+    training = "training with early stopping, weight decay or DP-SGD"
+    if verdict is Verdict.LEAKS:
+        return f"Audit again after {training}. `pscmia study defences` compares them."
+    if verdict is Verdict.NOT_DETECTED:
+        confirm = "Confirm the result on a physical board. " if is_emulated else ""
+        return f"{confirm}Keep the audit in your CI, with --max-auc."
+    if settings.harden:
+        return f"Do not rely on the hardening alone. Audit without --harden, after {training}."
+    return "Fix the cause that the verdict names, and audit again."

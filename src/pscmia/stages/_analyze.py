@@ -1,0 +1,270 @@
+"""The third stage: run the attacks, judge them, and write the results."""
+
+from collections.abc import Mapping
+from functools import partial
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from pscmia._arrays import Array
+from pscmia._tables import csv_bytes
+from pscmia.attacks import Sees
+from pscmia.chips import BOARDS
+from pscmia.evaluation import (
+    Finding,
+    Metrics,
+    PositiveControl,
+    Verdict,
+    epsilon_bound,
+    gate,
+    highest_auc,
+    judge,
+)
+from pscmia.experiment import (
+    Attacker,
+    Experiment,
+    all_clear_controls,
+    device_control,
+    negative_controls,
+    order_doubt,
+    records_control,
+    trace_weaknesses,
+)
+from pscmia.leakage import SAMPLES_A_CYCLE
+from pscmia.readers import Problem
+from pscmia.report import (
+    AttackFigures,
+    Curves,
+    Exposure,
+    LayerSpan,
+    LocalizationFigures,
+    Report,
+    Share,
+    TraceFigures,
+    render_html,
+)
+from pscmia.run import (
+    REPORT_HTML,
+    REPORT_JSON,
+    RESULTS,
+    SCORES,
+    UNKNOWN,
+    Settings,
+    code_key,
+    content_key,
+    prepared_membership,
+)
+from pscmia.stages._advice import model_weaknesses, next_step
+from pscmia.stages._notes import balance_notes, experiment_notes
+from pscmia.stages._result import AuditResult
+
+_MOST_EXPOSED = 20
+_KERNELS = (
+    "The firmware runs the model on pscmia's own kernels. Another run-time, such as TFLite Micro "
+    "or CMSIS-NN, may leak differently."
+)
+
+
+def analyze_experiment(experiment: Experiment, settings: Settings) -> AuditResult:
+    """Run the attacks of `settings`, and write the results into the experiment's folder."""
+    folder, compute = experiment.folder, partial(_results, experiment, settings)
+    key = _results_key(experiment, settings)
+    found = compute() if key is None else folder.cache.fetch("results", key, compute)
+    files = {name: found[name].tobytes() for name in RESULTS}
+    # No crash may leave one analysis's report beside another's scores.
+    folder.remove(RESULTS)
+    folder.write(files)
+    return AuditResult(
+        **dict(Report.model_validate_json(files[REPORT_JSON])),
+        path=folder.path,
+        records=found["records"],
+        scores={name: found[name] for name in settings.attacks},
+        html=files[REPORT_HTML].decode(),
+    )
+
+
+def _results_key(experiment: Experiment, settings: Settings) -> str | None:
+    """Return a digest of all that the results depend on, unless an attack has no fingerprint."""
+    fingerprints = {name: each.fingerprint for name, each in settings.attacks.items()}
+    if None in fingerprints.values():
+        return None
+    (rows, *known), traces = experiment.records, experiment.traces
+    return content_key(
+        *(version("pscmia"), code_key("."), settings.model_dump_json(), fingerprints),
+        *(experiment.folder.manifest.prepared, *vars(rows).values(), *known),
+        *(traces.key, traces.source, traces.repeats, experiment.as_prepared, experiment.file),
+    )
+
+
+def _results(experiment: Experiment, settings: Settings) -> dict[str, Array]:
+    """Return the bytes of each of the `RESULTS`, the scored `records`, and each attack's scores."""
+    (rows, classes, membership, *_), traces = experiment.records, experiment.traces
+    folder, attacker, attacks = experiment.folder, experiment.attacker, settings.attacks
+    prepared, scored, member = folder.manifest.prepared, experiment.scored, experiment.sample.member
+    scores = {name: experiment.scores(attack) for name, attack in attacks.items()}
+    values = {name: experiment.by_record(each) for name, each in scores.items()}
+    metrics = {
+        name: AttackFigures(**vars(experiment.measure(each)), sees=Sees(attacks[name].sees))
+        for name, each in scores.items()
+        if len(member)
+    }
+    power = {name: each for name, each in metrics.items() if each.sees is Sees.POWER}
+    controls = negative_controls(experiment, next(iter(attacks.values())))
+    match, groups = prepared and prepared.shadows, experiment.sample.groups
+    weaknesses, is_our_split = list(trace_weaknesses(experiment, attacker.excess)), False
+    if prepared:
+        split = prepared_membership(folder, rows)
+        weaknesses += model_weaknesses(experiment, settings, split)
+        is_our_split = not settings.model and np.array_equal(split[experiment.evaluated], member)
+    finding, positive_controls = _verdict(experiment, power, controls, weaknesses, settings.max_auc)
+    leaks = finding.verdict is Verdict.LEAKS
+    exposed = _exposed(experiment, values[finding.attack]) if leaks and finding.attack else {}
+    # A name, or a number that does more than count the rows, may be a person's.
+    may_name = bool(prepared) or settings.name_records or _count_the_rows(rows.record)
+    start = int(np.median(traces.starts[experiment.split.profiling]))
+    report = Report(
+        version=version("pscmia"),
+        verdict=finding.verdict,
+        reason=finding.reason,
+        deciding_attack=finding.attack,
+        next_step=next_step(finding.verdict, settings, traces.source == "emulated"),
+        gate=gate(settings.max_auc, power, finding) if settings.max_auc else None,
+        notes=(
+            *([_KERNELS] if prepared and (match or settings.layers) else []),
+            *experiment_notes(experiment),
+            *(text for text in finding.weaknesses if text not in finding.reason),
+            *balance_notes(
+                rows.label[experiment.distinct], experiment.sample.labels, classes, bool(prepared)
+            ),
+            *dict.fromkeys(each.remark for each in scores.values() if each.remark),
+        ),
+        traces=TraceFigures(
+            source=traces.source,
+            chip=BOARDS[settings.board].chip.name if prepared else None,
+            file=experiment.file,
+            profiling=0 if experiment.folds else int(experiment.split.profiling.sum()),
+            target=int(scored.sum()),
+            left_out=Problem.count(traces.problems),
+            samples=traces.samples,
+            window=attacker.window.stop - attacker.window.start,
+            repeats=traces.repeats,
+        ),
+        cross_validated=bool(experiment.folds),
+        target=prepared.target if prepared else None,
+        localization=_localization(attacker, start, prepared.layer_cycles if prepared else {}),
+        shadows=match,
+        evaluated=len(member),
+        groups=None if groups is None else len(np.unique(groups)),
+        attacks=metrics,
+        controls=controls,
+        positive_controls=positive_controls,
+        share_of_ceiling=_share_of_ceiling(experiment, values) if finding.attack else None,
+        # Guesses that a cross-validation made from the true membership prove nothing of the model,
+        # and the bound needs records that were made members by chance, each by itself.
+        epsilon=epsilon_bound({name: values[name] for name in power}, member)
+        if finding.attack and is_our_split and not experiment.folds and groups is None
+        else None,
+        exposed=tuple(
+            Exposure(
+                row=row,
+                record=rows.record[row].item() if may_name else None,
+                label=classes[rows.label[row]],
+                **figures,
+            )
+            for row, figures in exposed.items()
+        ),
+        settings=settings.for_report(match.recipe if match else settings.training, bool(prepared)),
+    )
+    pictures = [rows.inputs[row] for row in exposed if settings.thumbnails and prepared]
+    page = render_html(report, Curves(values, member, attacker.localisation, start, pictures))
+    columns = {
+        "record": rows.record[scored].tolist(),
+        "label": [classes[label] for label in rows.label[scored]],
+        "member": [None if value == UNKNOWN else value for value in membership[scored].tolist()],
+    } | {name: each.values.tolist() for name, each in scores.items()}
+    files = {
+        SCORES: csv_bytes(list(columns), zip(*columns.values(), strict=True)),
+        REPORT_JSON: report.model_dump_json(indent=2).encode(),
+        REPORT_HTML: page.encode(),
+    }
+    return {name: np.frombuffer(content, np.uint8) for name, content in files.items()} | {
+        "records": rows.record[scored],
+        **{name: each.values for name, each in scores.items()},
+    }
+
+
+def _verdict(
+    experiment: Experiment,
+    power: Mapping[str, Metrics],
+    negative: Mapping[str, Metrics],
+    weaknesses: list[str],
+    max_auc: float | None,
+) -> tuple[Finding, dict[str, PositiveControl]]:
+    """Return the finding, and the positive controls that it called for."""
+    controls, doubt = {"device": device_control(experiment)}, order_doubt(experiment)
+
+    # Measured traces that belong to other records also understate a leak that is found.
+    if (
+        controls["device"].passed
+        and experiment.has_models
+        and experiment.traces.source != "emulated"
+    ):
+        controls["records"] = records_control(experiment)
+
+    def finding() -> Finding:
+        failures = [each.detail for each in controls.values() if not each.passed]
+        known = [*failures, *weaknesses]
+        return judge(power, negative, experiment.sample, doubt=doubt, weaknesses=known)
+
+    first = finding()
+    if first.verdict is Verdict.NOT_DETECTED:
+        controls |= all_clear_controls(experiment, power, highest_auc(power)[1], controls)
+    elif max_auc and gate(max_auc, power, first).passed:
+        controls |= all_clear_controls(experiment, power, max_auc, controls)
+    return finding(), controls
+
+
+def _count_the_rows(records: Array) -> bool:
+    return records.dtype.kind == "i" and bool(records.max() <= len(records))
+
+
+def _exposed(experiment: Experiment, scores: Array) -> dict[int, dict[str, Any]]:
+    """Return the rows of the members that score highest, and how many non-members do as well."""
+    member = experiment.sample.member
+    surest = np.flatnonzero(member)[np.argsort(-scores[member], kind="stable")[:_MOST_EXPOSED]]
+    return {
+        int(experiment.evaluated[at]): {
+            "score": float(scores[at]),
+            "false_alarms": int((scores[~member] >= scores[at]).sum()),
+        }
+        for at in surest
+    }
+
+
+def _share_of_ceiling(experiment: Experiment, scores: Mapping[str, Array]) -> Share | None:
+    if "calibrated" not in scores or "calibrated_logits" not in scores:
+        return None
+    share = experiment.sample.share_of_tpr(scores["calibrated"], scores["calibrated_logits"])
+    return None if share is None else Share(value=share[0], ci=share[1])
+
+
+def _localization(
+    attacker: Attacker, start: int, layer_cycles: Mapping[str, int]
+) -> LocalizationFigures:
+    """`start` is where the aligned part of a typical trace begins."""
+    traces, divergence = attacker.traces, attacker.localisation.divergence
+    peak = int(np.clip(start + divergence.argmax(), 0, traces.samples - 1))
+    layers, stop = [], start + traces.length
+    for name, cycles in reversed(list(layer_cycles.items())):
+        layers.append(LayerSpan(name=name, start=stop - SAMPLES_A_CYCLE * cycles, stop=stop))
+        stop = layers[-1].start
+    if not traces.ends_with_inference:
+        layers = []
+    return LocalizationFigures(
+        peak_sample=peak,
+        peak_divergence=divergence.max(),
+        peak_layer=next((each.name for each in layers if each.start <= peak), None),
+        window_start=start + attacker.window.start,
+        layers=tuple(reversed(layers)),
+    )

@@ -1,0 +1,63 @@
+"""The report's notes: what a reader of the figures should know."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from pscmia._arrays import Array
+from pscmia.attacks import FEWEST_EXAMPLES, own_classifiers
+from pscmia.experiment import Experiment
+from pscmia.readers import Problem
+
+_NAMED_ROWS = 10
+
+
+def experiment_notes(experiment: Experiment) -> Iterator[str]:
+    """Yield the notes on how the records and the traces were used."""
+    if experiment.folds:
+        yield (
+            "There are no shadow models, so the attack was cross-validated within the target's "
+            "own records. This is not the paper's threat model: it uses membership that an "
+            "attacker lacks. A difference between the inputs themselves cannot be ruled out."
+        )
+    if not experiment.as_prepared and experiment.file is None:
+        yield "records.csv was edited, and the attacks' figures follow its member column."
+    if not experiment.as_prepared and experiment.file is not None and experiment.has_models:
+        yield (
+            "The records are not as `prepare` wrote them. Each row was paired with the trace "
+            "at the same place in the file: if you sorted one, sort the other alike."
+        )
+    if column := experiment.records.group_column:
+        yield f"The column {column!r} of the records was taken to name the groups."
+    if problems := Problem.rows(experiment.traces.problems):
+        counts = ", ".join(f"{len(rows):,} {name}" for name, rows in problems.items())
+        named = "; ".join(
+            f"{name} {', '.join(map(str, rows[:_NAMED_ROWS]))}"
+            + (", ..." if len(rows) > _NAMED_ROWS else "")
+            for name, rows in problems.items()
+        )
+        yield (
+            f"Traces left out, with their rows: {counts.replace('nan', 'with NaN')}. Counting "
+            f"from 0, they are: {named}."
+        )
+    labels, (profiling, scored, member) = experiment.records.rows.label, experiment.split
+    if len(pooled := np.setdiff1d(labels[scored], own_classifiers(labels[profiling], member))):
+        yield (
+            f"Classes with fewer than {FEWEST_EXAMPLES} members or non-members to learn from "
+            "have no classifier of their own, and share a pooled one: "
+            f"{', '.join(experiment.records.classes[label] for label in pooled)}."
+        )
+
+
+def balance_notes(
+    labels: Array, evaluated: Array, classes: tuple[str, ...], has_data: bool
+) -> Iterator[str]:
+    """Yield the notes on records and classes that were scored, and not evaluated."""
+    if 0 < len(evaluated) < len(labels):
+        yield (
+            f"{len(labels) - len(evaluated):,} of the target's {len(labels):,} records are left "
+            "out of the figures, so that each class has as many members as non-members."
+        )
+    known = np.arange(len(classes)) if has_data else labels
+    if len(evaluated) and (lacking := [classes[c] for c in np.setdiff1d(known, evaluated)]):
+        yield f"Classes left out for lack of members or non-members: {', '.join(lacking)}."

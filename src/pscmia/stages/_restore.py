@@ -1,0 +1,135 @@
+"""Make a prepared folder's lost files again, just as they were."""
+
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+
+from pscmia._arrays import Array
+from pscmia.chips import BOARDS
+from pscmia.firmware import Firmware, build_firmware
+from pscmia.models import Graph, float_logits
+from pscmia.run import (
+    INPUTS,
+    POOL,
+    RECORDS,
+    Executor,
+    Rows,
+    RunFolder,
+    content_key,
+    firmware_file,
+    hex_file,
+    model_file,
+    npz_arrays,
+    npz_bytes,
+    records_csv,
+)
+from pscmia.shadows import Plan, Pool, provide_models
+
+# The settings that shape the models and their firmware, beyond what shows in the records.
+_OF_MODELS = {"arch", "hidden", "layers", "input_shape", "board", "harden", "seed", "training"}
+
+
+def measurement_key(elf: bytes, inputs: Array, repeats: int) -> str:
+    """Return the key of a model's measured traces. It has no digest of code, so it outlives it."""
+    return content_key(elf, inputs, repeats)
+
+
+def record_files(plan: Plan, logits: Sequence[Array]) -> dict[str, bytes]:
+    """Return the files that list the records, given each model's logits for its own."""
+    rows, data = _rows(plan, np.concatenate(logits)), plan.data
+    member = np.concatenate([each.member for each in plan.partitions])
+    files = {RECORDS: records_csv(rows, data.classes, member), INPUTS: npz_bytes(vars(rows))}
+    if plan.aside:
+        own = (values[plan.aside.pool] for values in (data.x, data.labels, data.units))
+        files[POOL] = npz_bytes(Pool(*own, plan.aside.wanted)._asdict())  # type: ignore[call-arg]
+    return files
+
+
+def describes(folder: RunFolder, plan: Plan) -> bool:
+    """Return whether the folder was prepared with the plan's settings, records and given models."""
+    earlier = folder.manifest.settings
+    if earlier.model_dump(include=_OF_MODELS) != plan.settings.model_dump(include=_OF_MODELS):
+        return False
+    if bool(earlier.model) != bool(plan.given) or len(earlier.shadow_models) != len(
+        plan.settings.shadow_models
+    ):
+        return False
+    for model, graph in plan.given.items():
+        stored = folder.graph(model) if folder.is_own(model_file(model)) else graph
+        weights = ([layer.weights for layer in each.weighted] for each in (stored, graph))
+        if not all(map(np.array_equal, *weights)):
+            return False
+    rows = _rows(plan, np.empty(0))
+    if folder.is_own(INPUTS) and not np.array_equal(Rows.of(folder).inputs, rows.inputs):
+        return False
+    member = np.concatenate([each.member for each in plan.partitions])
+    return folder.wrote(RECORDS, records_csv(rows, plan.data.classes, member))
+
+
+def restore(
+    folder: RunFolder,
+    plan: Plan,
+    executor: Executor,
+    splits: dict[str, bytes],
+    lacking: Sequence[str],
+) -> list[str]:
+    """Write those of the `lacking` files that come out as they were. Return the others.
+
+    Stored models and firmware are used where they exist, since training need not repeat itself.
+    """
+    models, settings = [each.model for each in plan.partitions], plan.settings
+
+    @cache
+    def graph(model: str) -> Graph:
+        if folder.is_own(model_file(model)):
+            return folder.graph(model)
+        return provide_models(plan, folder.cache, executor).trained[models.index(model)].graph
+
+    def firmware(model: str) -> Firmware:
+        if folder.is_own(firmware_file(model)):
+            return folder.firmware(model)
+        return build_firmware(graph(model), BOARDS[settings.board], settings.hardening)
+
+    files = dict(splits)
+    for model in models:
+        if model_file(model) in lacking:
+            files[model_file(model)] = npz_bytes(graph(model).to_arrays())
+        if firmware_file(model) in lacking or hex_file(model) in lacking:
+            files[firmware_file(model)] = firmware(model).elf
+            files[hex_file(model)] = firmware(model).intel_hex()
+    if {RECORDS, INPUTS, POOL} & set(lacking):
+        logits = [float_logits(graph(e.model), plan.data.x[e.records]) for e in plan.partitions]
+        files |= record_files(plan, logits)
+    same = {name: files[name] for name in lacking if folder.wrote(name, files[name])}
+    # Another machine or release rounds the logits differently, but the inputs can be confirmed.
+    if INPUTS in lacking and INPUTS not in same:
+        rows, capture = Rows(**npz_arrays(files[INPUTS])), folder.manifest.capture
+        keys = {
+            m: measurement_key(firmware(m).elf, rows.inputs[rows.model == m], settings.repeats)
+            for m in models
+        }
+        if folder.prepared.key == plan.key() or (capture and capture.stores == keys):
+            same[INPUTS] = files[INPUTS]
+    folder.write(same)
+    return [name for name in lacking if name not in same]
+
+
+def restore_hex(folder: RunFolder, model: str) -> None:
+    """Make a lost `.hex` file again from the `.elf` file, and refuse one that was changed."""
+    if not (folder.path / hex_file(model)).exists():
+        folder.write({hex_file(model): folder.firmware(model).intel_hex()})
+    folder.read(hex_file(model))
+
+
+def _rows(plan: Plan, logits: Array) -> Rows:
+    partitions, data = plan.partitions, plan.data
+    records = np.concatenate([each.records for each in partitions])
+    return Rows(
+        record=records,
+        model=np.concatenate([[each.model] * len(each.records) for each in partitions]),
+        label=data.labels[records],
+        inputs=data.x[records],
+        logits=logits,
+        group=data.units[records],
+    )
