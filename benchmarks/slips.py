@@ -238,6 +238,32 @@ def files_sorted_as_text(audit, rng):
 
 
 @_into(TRACE_SLIPS)
+def each_models_traces_in_another_order(audit, rng):
+    kind = rng.integers(3)
+    for model in audit.records.model.unique():
+        rows = np.flatnonzero(audit.records.model == model)
+        as_text = rows[np.argsort(np.arange(len(rows)).astype(str))]
+        audit.traces[rows] = audit.traces[(rows[::-1], as_text, np.roll(rows, 7))[kind]]
+
+
+@_into(TRACE_SLIPS)
+def targets_file_joined_first(audit, rng):
+    audit.traces = audit.traces[np.concatenate([audit.target, audit.shadows])]
+
+
+@_into(TRACE_SLIPS)
+def members_class_spelled_otherwise(audit, rng):
+    labels, member = audit.records.label.astype(str), audit.records.member == 1
+    spoilt = labels.isin(rng.permutation(labels.unique())[: labels.nunique() // 3 + 1])
+    audit.records["label"] = labels.mask(spoilt & member, labels + "x")
+
+
+@_into(TRACE_SLIPS)
+def only_a_weak_attack(audit, rng):
+    audit.options["attack"] = "timing"
+
+
+@_into(TRACE_SLIPS)
 def member_reversed(audit, rng):
     rows = [audit.target, audit.shadows][rng.integers(2)]
     audit.records.loc[rows, "member"] = 1 - audit.records.member[rows]

@@ -163,7 +163,7 @@ def test_the_shift_that_alignment_removes_is_scored(analyze, quiet):
 
 
 def test_an_attack_that_was_not_asked_for_withholds_the_all_clear(analyze, leaking):
-    assert_withheld(analyze(leaking, attack="timing"), "Add --attack poi")
+    assert_withheld(analyze(leaking, attack="timing"), "Add --attack pscmia")
 
 
 @pytest.mark.parametrize("samples", [800, 1600])
@@ -341,3 +341,52 @@ def test_repeats_and_people_in_a_row_are_no_fault(analyze, leaking, order):
         leaking.keep((np.tile if order == "in rounds" else np.repeat)(range(1200), 3))
     leaking.traces += np.random.default_rng(1).normal(0, 0.3, leaking.traces.shape)
     assert analyze(leaking, attack="poi").verdict == "leaks"
+
+
+def test_the_default_attacks_that_were_left_out_still_run_before_an_all_clear(run):
+    result = pscmia.analyze(run, attack="timing", max_auc=0.6)
+    assert_withheld(result, "Add --attack calibrated")
+
+
+def test_an_all_clear_says_when_nothing_confirms_the_rows(analyze, quiet):
+    assert "nothing confirms that each belongs to its row" in analyze(quiet).reason
+
+
+def test_a_class_that_cannot_be_evaluated_is_no_all_clear(analyze, quiet):
+    spoilt = members(quiet) & (quiet.records.label == 2)
+    quiet.traces[spoilt, 100] += 3
+    quiet.records["label"] = np.where(spoilt, "two", quiet.records.label.astype(str))
+    assert_withheld(analyze(quiet), "no non-member to compare with: two")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_people_in_a_row_with_records_on_both_sides_are_a_random_order(analyze, seed):
+    audit = slips.synthetic(np.random.default_rng(seed), leak=3, samples=100)
+    audit.records["patient"] = audit.records.record // 3
+    assert analyze(audit, attack="poi").verdict == "leaks"
+
+
+@pytest.mark.parametrize("kind", ["from 1", "shuffled", "among codes"])
+def test_a_counter_among_the_samples_is_refused(analyze, quiet, rng, kind):
+    counter = rng.permutation(1200) if kind == "shuffled" else quiet.records.record + 1
+    traces = np.round(20 * quiet.traces) if kind == "among codes" else quiet.traces
+    quiet.traces = np.column_stack([counter, traces])
+    with pytest.raises(InputError, match=r"column 0 of the samples.* number"):
+        analyze(quiet)
+
+
+def test_people_are_found_in_the_records_names(analyze, quiet):
+    number, member, label = (quiet.records[name] for name in ("record", "member", "label"))
+    quiet.records["record"] = [
+        f"P{n // 40 * 2 + m}_{n}" for n, m in zip(number, member, strict=True)
+    ]
+    assert analyze(quiet, attack="poi").groups == 30
+    quiet.records["record"] = [
+        f"{m}/{c}/{n}.png" for n, m, c in zip(number, member, label, strict=True)
+    ]
+    assert analyze(quiet, attack="poi").groups is None
+
+
+def test_padding_is_not_taken_for_a_coarse_scope(analyze, quiet):
+    quiet.traces = np.pad(quiet.traces, ((0, 0), (0, 1400)))
+    assert_cleared(analyze(quiet))

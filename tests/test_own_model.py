@@ -389,3 +389,14 @@ def test_the_train_size_that_a_refusal_advises_works():
         assert advised > 80
         for smaller in (advised, advised - 1, advised // 2):
             assert split(captured=smaller).partitions[-1].member.sum() == smaller
+
+
+def test_members_of_a_class_without_non_members_get_no_all_clear(plan, tmp_path):
+    def without(x, y, members):
+        kept = np.isin(range(len(y)), members) | (y == y[0])
+        return {"x": x[kept], "y": y[kept], "members": np.cumsum(kept)[members] - 1}
+
+    options = QUICK | {"attack": "poi", "max_auc": 1, "training": {"epochs": 2}, "train_size": 50}
+    result = plan(without, lambda given: pscmia.audit(**given, **options, out=tmp_path / "run"))
+    assert not result.gate.passed
+    assert "no non-member to compare with" in " ".join([result.reason, *result.notes])

@@ -183,3 +183,14 @@ def test_a_measured_model_that_would_come_out_differently_is_not_replaced(tmp_pa
     with pytest.raises(InputError, match=r"target\.npz cannot be made again"):
         pscmia.prepare(**settings)
     assert contents(run / "firmware") == firmware
+
+
+def test_the_advice_for_a_lost_manifest_keeps_every_trace(prepared):
+    expected = contents(pscmia.capture(prepared, scope=Scope()) / "traces")
+    (prepared / "run.json").unlink()
+    with pytest.raises(InputError, match="move all but traces/ away"):
+        pscmia.analyze(prepared)
+    for path in set(prepared.iterdir()) - {prepared / "traces"}:
+        path.rename(prepared.parent / path.name)
+    pscmia.prepare(data=prepared.parent / "x.npz", out=prepared, **TINY)
+    assert contents(pscmia.capture(prepared, scope=Scope(unplugged)) / "traces") == expected

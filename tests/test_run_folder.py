@@ -150,7 +150,12 @@ def test_edited_files_are_never_replaced_and_other_files_stay(run, audit):
 
 
 @pytest.mark.parametrize(
-    ("format", "attacks"), [(1, ("loss", "shadow", "correctness")), (2, ("loss", "correctness"))]
+    ("format", "attacks"),
+    [
+        ("1-early", ("loss", "shadow", "correctness")),
+        (1, ("loss", "shadow", "correctness")),
+        (2, ("loss", "correctness")),
+    ],
 )
 def test_a_stored_folder_of_each_format_opens_whole(tmp_path, format, attacks):
     """That of format 2 has a given int8 model, groups and hardened firmware."""
@@ -213,6 +218,9 @@ def test_what_imported_traces_depend_on_is_never_replaced(run, small_data, tmp_p
     if format == 2:
         edit_manifest(run, lambda manifest: manifest.update(format=2, has_imported_traces=False))
     else:
+        assert_refused(
+            run, lambda: pscmia.audit(data=small_data, out=run, **SMALL), "will not replace"
+        )
         pscmia.analyze(run, attack="loss")
     settings = {"data": small_data, "out": run, **SMALL}
     for change in ({"seed": 1}, {"hidden": [9]}, {"harden": "delay"}):

@@ -100,6 +100,11 @@ def _root(
         typer.echo(context.get_help())
 
 
+def _given(context: typer.Context, *others: str) -> dict[str, Any]:
+    """Return the command's parameters that have a value, as keywords of the Python API."""
+    return {k: v for k, v in context.params.items() if v not in (None, ()) and k not in others}
+
+
 def _show(result: "pscmia.AuditResult") -> None:
     Console().print(result, crop=False)
     if result.gate and not result.gate.passed:
@@ -111,6 +116,7 @@ def _takes_settings(action: Callable[..., None]) -> None:
 
     @app.command(action.__name__, help=action.__doc__, cls=_Command)
     def command(
+        context: typer.Context,
         config: Annotated[
             Path | None,
             typer.Argument(metavar="[CONFIG.toml]", help="Settings; flags override it."),
@@ -144,9 +150,9 @@ def _takes_settings(action: Callable[..., None]) -> None:
             float | None, _option("X", "--model was trained on data x scale + offset.", "1")
         ] = None,
         offset: Annotated[float | None, _option("X", "See --scale.", "0")] = None,
-        shadow_model: Annotated[
+        shadow_models: Annotated[
             list[Path] | None,
-            _option("FILE", "Your shadow, trained on a file in RUN/splits. Repeatable.", "none"),
+            typer.Option("--shadow-model", metavar="FILE", help="Your own shadow. Repeatable."),
         ] = None,
         arch: Annotated[str | None, _option("NAME", "The architecture: fc or cnn.", "fc")] = None,
         board: Annotated[
@@ -169,47 +175,24 @@ def _takes_settings(action: Callable[..., None]) -> None:
         cluster: _Cluster = None,
         out: Annotated[Path | None, _option("RUN", "The run folder.", "pscmia-run")] = None,
     ) -> None:
-        action(
-            config,
-            data=data,
-            label=label,
-            group=group,
-            ignore=ignore or None,
-            model=model,
-            members=members,
-            scale=scale,
-            offset=offset,
-            shadow_models=shadow_model or None,
-            arch=arch,
-            board=board,
-            train_size=train_size,
-            shadows=shadows,
-            repeats=repeats,
-            seed=seed,
-            attack=attack or None,
-            harden=harden or None,
-            max_auc=max_auc,
-            classifier=classifier,
-            thumbnails=thumbnails,
-            cluster=cluster,
-            out=out,
-        )
+        action(**_given(context))
 
 
 @_takes_settings
-def audit(config: Path | None, **flags: Any) -> None:
+def audit(config: Path | None = None, **flags: Any) -> None:
     """Prepare, capture on the emulated bench, and analyse."""
     _show(pscmia.audit(config, **flags))
 
 
 @_takes_settings
-def prepare(config: Path | None, **flags: Any) -> None:
+def prepare(config: Path | None = None, **flags: Any) -> None:
     """Split the data, train the models and build their firmware."""
     typer.echo(f"Prepared {pscmia.prepare(config, **flags)}. Next: pscmia capture")
 
 
 @app.command(cls=_Command)
 def capture(
+    context: typer.Context,
     run: Annotated[Path, typer.Argument(metavar="RUN", help="The run folder.")],
     scope: Annotated[
         str, typer.Option(metavar="NAME", help="emulated or chipwhisperer.")
@@ -227,14 +210,7 @@ def capture(
     cluster: _Cluster = None,
 ) -> None:
     """Record the traces that a prepared run lacks."""
-    pscmia.capture(
-        run,
-        scope=scope,
-        only=only or (),
-        trigger=trigger,
-        serial_number=serial_number,
-        cluster=cluster,
-    )
+    pscmia.capture(**_given(context))
     if only:
         typer.echo(f"{run} holds the {scope} traces of {', '.join(only)}.")
     else:
@@ -243,6 +219,7 @@ def capture(
 
 @app.command(cls=_Command)
 def analyze(
+    context: typer.Context,
     run: Annotated[
         Path | None, typer.Argument(metavar="[RUN]", help="A prepared run folder, if any.")
     ] = None,
@@ -269,22 +246,7 @@ def analyze(
     out: Annotated[Path | None, _option("DIR", "Without RUN: the folder.", "pscmia-run")] = None,
 ) -> None:
     """Run the attacks on a run's traces or on a file's, and write the report."""
-    result = pscmia.analyze(
-        run,
-        traces=traces,
-        records=records,
-        select=select,
-        group=group,
-        name_records=name_records,
-        cluster=cluster,
-        out=out,
-        attack=attack or None,
-        classifier=classifier,
-        seed=seed,
-        thumbnails=thumbnails,
-        max_auc=max_auc,
-    )
-    _show(result)
+    _show(pscmia.analyze(**_given(context)))
 
 
 @app.command(cls=_Command)
@@ -348,6 +310,7 @@ def info(
 
 @app.command(cls=_Command)
 def study(
+    context: typer.Context,
     name: Annotated[
         str,
         typer.Argument(
@@ -374,18 +337,6 @@ def study(
     out: Annotated[Path | None, _option("DIR", "The folder.", "pscmia-study")] = None,
 ) -> None:
     """Reproduce the paper's tables and figures, and measure our own attack, on emulated traces."""
-    result = pscmia.study(
-        name,
-        config,
-        data=data or (),
-        arch=arch or (),
-        board=board or (),
-        train_size=train_size or (),
-        seed=seed or (),
-        defence=defence or (),
-        cluster=cluster,
-        attack=attack or None,
-        out=out,
-    )
+    result = pscmia.study(name, config, **_given(context, "name", "config"))
     for each in result.tables:
         typer.echo(f"{each}, on emulated traces: {result.page.parent / each / result.page.name}")

@@ -61,10 +61,14 @@ class Gate:
 @final
 @dataclass(frozen=True)
 class PositiveControl:
-    """Evidence that the audit could have found a leak. If it failed, `detail` names the cause."""
+    """Evidence that the audit could have found a leak. If it failed, `detail` names the cause.
+
+    A `caveat` says what a passed control could not check. An all-clear repeats it.
+    """
 
     passed: bool
     detail: str
+    caveat: str = ""
 
 
 def failed(control: Metrics) -> bool:

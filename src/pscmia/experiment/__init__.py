@@ -14,5 +14,6 @@ from pscmia.experiment._pairing import records_control as records_control
 from pscmia.experiment._trace_checks import (
     device_control as device_control,
     trace_weaknesses as trace_weaknesses,
+    unevaluated_classes as unevaluated_classes,
 )
 from pscmia.experiment._trace_set import TraceSet as TraceSet

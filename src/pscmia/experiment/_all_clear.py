@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pscmia.attacks import ATTACKS
+from pscmia.attacks import ATTACKS, DEFAULT_ATTACKS, Sees
 from pscmia.evaluation import Metrics, PositiveControl, allowed_tpr, level_per_test
 from pscmia.experiment._experiment import Experiment
 from pscmia.experiment._pairing import records_control
@@ -47,8 +47,11 @@ def _missed_leak_control(
     """Look for a difference between the target's two sides that the attacks missed."""
     for other, name, remedy in _other_routes(experiment, power_attacks):
         found = other.run(ATTACKS[name]())
-        by_auc = found.p_value < _LEVEL and found.auc > claim
-        if by_auc or (found.tpr_p_value < _LEVEL and found.tpr_at_1pct_fpr > allowed_tpr(claim)):
+        # An attack that was merely left out is judged as it would have been in the verdict.
+        level = level_per_test({**power_attacks, name: found}) if other is experiment else _LEVEL
+        auc = found.auc_ci[1] if other is experiment else found.auc
+        by_tpr = found.tpr_p_value < level and found.tpr_at_1pct_fpr > allowed_tpr(claim)
+        if by_tpr or (found.p_value < level and auc > claim):
             return PositiveControl(
                 False,
                 f"The attacks missed a difference between the target's members and non-members: "
@@ -68,20 +71,22 @@ def _other_routes(
     # The emulated bench starts each capture at random.
     starts = traces.starts[experiment.scored] * (traces.source != "emulated")
     names = ("poi", "timing") if np.ptp(starts) else ("poi",)
-    for name in names:
-        if name not in power_attacks:
+    for name in DEFAULT_ATTACKS:
+        kind = ATTACKS[name]
+        can_run = kind.sees == Sees.POWER and (experiment.has_models or not kind.needs_models)
+        if can_run and name not in power_attacks and (name != "timing" or name in names):
             yield experiment, name, f"and was not among them. Add --attack {name}."
     within = replace(experiment, within_target=True)
     for name in names if not experiment.folds else ():
         yield (
-            (within),
+            within,
             name,
             "when it is cross-validated within the target's own records. So the shadows do not "
             "leak as the target does: check their member column, their traces and their training.",
         )
     if starts.any():
         yield (
-            (replace(within, traces=traces.as_captured())),
+            replace(within, traces=traces.as_captured()),
             "poi",
             "when it is cross-validated on the target's traces as they were captured. So the "
             "alignment loses it: cut the traces to the part that leaks.",

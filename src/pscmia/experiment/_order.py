@@ -34,6 +34,8 @@ def _independent(experiment: Experiment, ordered: Array) -> Array:
     """Return the first capture of each record, or of each group if those come in a row."""
     first = ordered[np.sort(np.unique(experiment.record_numbers[ordered], return_index=True)[1])]
     groups = np.unique(experiment.records.rows.group[first], return_inverse=True)[1]
-    units = 2 * groups + experiment.records.membership[first]
-    begins = np.diff(units, prepend=-1) != 0
-    return first[begins] if begins.sum() <= 2 * len(np.unique(units)) else first
+    share = np.bincount(groups, experiment.records.membership[first]) / np.bincount(groups)
+    # In a group that has both sides, each record's membership is its own.
+    begins = (np.diff(groups, prepend=-1) != 0) | (share % 1 > 0)[groups]
+    is_in_a_row = np.count_nonzero(np.diff(groups)) < 2 * len(share)
+    return first[begins] if is_in_a_row else first

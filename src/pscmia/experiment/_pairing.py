@@ -1,6 +1,5 @@
 """The positive control `records`: is each trace that of the record in its row?"""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ import scipy
 from pscmia._arrays import Array
 from pscmia.evaluation import PositiveControl
 from pscmia.experiment._experiment import Experiment
+from pscmia.experiment._wrong_pairings import wrong_pairings
 from pscmia.sca import predict_from_best_samples, standardised
 
 # In standard errors. Many comparisons are made, and a sound audit must pass them all.
@@ -17,7 +17,8 @@ _CLEAR = 4
 _CLEAR_SLIP = 5.5
 _BEST_TARGETS = 3
 _MOST_CLASSES = 8
-_LAGS = (-3, -2, -1, 1, 2, 3)
+# Slips are tested in batches with so many sums, which bounds the memory.
+_MOST_SUMS = 4_000_000
 # A model's traces must show their records so much as well as the best model's do: by the logits,
 # and by the class alone. A stretch of its rows must do half as well as the others.
 _LEAST_OF_LOGITS, _LEAST_OF_CLASSES, _LEAST_OF_STRETCH = 0.6, 0.25, 0.5
@@ -58,40 +59,58 @@ def records_control(experiment: Experiment) -> PositiveControl:
 
     With models, that is its logits, which every trace must show. Without, there is only its
     class, which need not show; but then it may not show for some rows and not for others. Nor may
-    the traces show the membership of other rows.
+    the traces show the class or the membership of other rows.
     """
     rows, has_models = experiment.records.rows, experiment.has_models
     targets = _of_logits(rows.logits) if has_models else _of_classes(rows.label)
-    slips = {} if has_models else dict(_slips(len(rows.label)))
-    slipped = np.array([experiment.records.membership[order] for order in slips.values()]).T
     readings = {}
     for model in dict.fromkeys(rows.model[experiment.usable].tolist()):
         own = experiment.usable & (rows.model == model)
         # Beyond the class, since a sorted file that is one row late still has the right one.
         truth = standardised(targets[own], rows.label[own] * has_models)
-        if slips:
-            truth = np.hstack(
-                [truth, standardised(slipped[own], experiment.records.membership[own])]
-            )
-        records = experiment.record_numbers[own]
-        products = truth * predict_from_best_samples(
-            experiment.traces.aligned(own, winsorised=True), truth, records
-        )
-        readings[model] = reading = _Agreement(np.flatnonzero(own), records, products)
-        for column, slip in enumerate(slips, start=targets.shape[1]):
-            other = reading._replace(products=products[:, column])
-            if other.value > _CLEAR_SLIP * other.error:
-                return PositiveControl(
-                    False,
-                    f"The traces of {model} do not belong to their rows: they show the membership "
-                    f"of {slip}. Pair each trace with its own row.",
-                )
+        readings[model] = _agreement(experiment, own, truth)
     overall = np.mean(
         [e.products[:, : targets.shape[1]].mean(axis=0) for e in readings.values()], 0
     )
     best = np.argsort(-overall)[:_BEST_TARGETS]
     agreements = {m: e._replace(products=e.products[:, best].mean(1)) for m, e in readings.items()}
-    return _compared(agreements, rows.label, has_models)
+    control = _compared(agreements, rows.label, has_models)
+    if control.passed and not has_models:
+        for model in readings:
+            if slip := _wrong_pairing(experiment, model, by_class=bool(control.caveat)):
+                return PositiveControl(
+                    False,
+                    f"The traces of {model} do not belong to their rows: they show the class or "
+                    f"the membership of {slip}. Pair each trace with its own row.",
+                )
+    return control
+
+
+def _agreement(experiment: Experiment, own: Array, truth: Array) -> _Agreement:
+    traces, records = (
+        experiment.traces.aligned(own, winsorised=True),
+        experiment.record_numbers[own],
+    )
+    products = truth * predict_from_best_samples(traces, truth, records)
+    return _Agreement(np.flatnonzero(own), records, products)
+
+
+def _wrong_pairing(experiment: Experiment, model: str, *, by_class: bool) -> str | None:
+    """Return the slip under which a model's traces show other rows' membership or class, if any."""
+    rows, _, membership, acquired, _ = experiment.records
+    own, known = experiment.usable & (rows.model == model), [membership]
+    known += list(_of_classes(rows.label).T[:2]) if by_class else []
+    strata = 3 * rows.label[own] + membership[own]
+    slips = wrong_pairings(rows.model, rows.record, acquired)
+    tests = [(slip, values[true_rows][own]) for slip, true_rows in slips for values in known]
+    step = max(_MOST_SUMS // experiment.traces.length, 4)
+    for batch in (tests[at : at + step] for at in range(0, len(tests), step)):
+        truth = standardised(np.column_stack([values for _, values in batch]), strata)
+        found = _agreement(experiment, own, truth)
+        for (slip, _), products in zip(batch, found.products.T, strict=True):
+            if (each := found._replace(products=products)).value > _CLEAR_SLIP * each.error:
+                return slip
+    return None
 
 
 def _compared(
@@ -118,8 +137,9 @@ def _compared(
     if weakest.value < _CLEAR * weakest.error:
         return PositiveControl(
             True,
-            "No trace shows a nearby row's membership. The traces do not show their class, so "
-            "nothing confirms that each belongs to its row.",
+            "The traces show no common slip in their order.",
+            caveat="The traces do not show their class, so nothing confirms that each belongs to "
+            "its row of the records: check that yourself.",
         )
     return PositiveControl(
         True, f"The traces show each record's {shown}, with a correlation of {weakest.value:.2f}."
@@ -153,14 +173,3 @@ def _of_logits(logits: Array) -> Array:
 def _of_classes(labels: Array) -> Array:
     commonest = np.argsort(-np.bincount(labels), kind="stable")[:_MOST_CLASSES]
     return np.asarray(labels[:, None] == commonest, float)
-
-
-def _slips(count: int) -> Iterator[tuple[str, Array]]:
-    """Yield each common way to pair a trace with the wrong row, and each trace's true row then."""
-    rows = np.arange(count)
-    for lag in _LAGS:
-        yield f"the row {abs(lag)} {'after' if lag > 0 else 'before'}", np.roll(rows, -lag)
-    yield "the rows in reverse order", rows[::-1]
-    for first in (0, 1):
-        as_text = np.argsort((rows + first).astype(str))
-        yield f"the rows numbered from {first} and sorted as text, with 10 before 2", as_text

@@ -74,7 +74,8 @@ def _quiet_sample(experiment: Experiment) -> tuple[int, float]:
     earliest, latest = np.quantile(traces.starts[used], (0.05, 0.95), method="nearest")
     places = np.arange(traces.length)
     places = places[(places + earliest >= 0) & (places + latest < traces.samples)]
-    if not len(places := places[profiling[places] > 0]):
+    # Padding varies by rounding alone.
+    if not len(places := places[profiling[places] > 1e-4 * profiling.mean()]):
         return 0, 0
     places = places[profiling[places] <= np.median(profiling[places])]
     place = places[np.argsort(target[places] / profiling[places])[len(places) // 2]]

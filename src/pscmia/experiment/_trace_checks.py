@@ -1,6 +1,6 @@
 """Do the traces show a device, and are enough of them fit to show a leak?"""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import scipy
@@ -74,12 +74,26 @@ def trace_weaknesses(experiment: Experiment, excess: Array) -> Iterator[str]:
             "Most samples have the same value from one trace to the next, so a leak may lie below "
             "the resolution. Raise the scope's gain, and save the traces with all their digits."
         )
+    (rows, classes, membership, *_), labels = experiment.records, experiment.sample.labels
+    members = rows.label[experiment.is_target & (membership == 1)]
+    if len(labels) and len(lacking := members[~np.isin(members, labels)]) > _MOST_LEFT_OUT * len(
+        members
+    ):
+        yield unevaluated_classes([classes[label] for label in np.unique(lacking)])
     pairs = np.unique(np.stack([alignment.checksum, records])[:, experiment.usable], axis=1)
     if (copies := pairs.shape[1] - len(np.unique(pairs[0]))) > _MOST_COPIES * pairs.shape[1]:
         yield (
             f"{copies:,} traces are exact copies of another record's. A scope that misses its "
             "trigger returns its last capture again; check that, and how the file was joined."
         )
+
+
+def unevaluated_classes(names: Sequence[str]) -> str:
+    """Return the weakness of an audit that evaluates none of these classes' many members."""
+    return (
+        f"Many members are in classes that have no non-member to compare with: {', '.join(names)}. "
+        "Add such records, or check that both sides spell each class alike."
+    )
 
 
 def _left_out(experiment: Experiment, whose: str, side: Array) -> Iterator[str]:

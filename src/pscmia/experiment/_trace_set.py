@@ -52,7 +52,10 @@ class TraceSet:
         """Return the folder's own traces. `provide(models)` may capture them before each read."""
         capture = folder.manifest.capture
         if capture is None or not capture.fits(folder.prepared.key, settings):
-            raise InputError(f"{folder.path} has no traces for its settings; run `pscmia capture`")
+            raise InputError(
+                f"{folder.path} has no traces for its settings; run `pscmia capture`, or give "
+                "traces from elsewhere with --traces"
+            )
 
         def stores(chosen: Array) -> dict[str, TraceStore]:
             names = [name for name in folder.prepared.models if (models[chosen] == name).any()]

@@ -28,6 +28,7 @@ from pscmia.run._folder import (
     folder_and_executor as folder_and_executor,
     hex_file as hex_file,
     model_file as model_file,
+    not_a_run_folder as not_a_run_folder,
     open_folder as open_folder,
     split_file as split_file,
 )

@@ -51,6 +51,17 @@ def split_file(model: str) -> str:
     return f"splits/{model}.txt"
 
 
+def not_a_run_folder(path: Path) -> InputError:
+    """Return the error for a folder without a manifest."""
+    remedy = "make one with `pscmia prepare --out`"
+    if any(path.glob("traces/*.zarr")):
+        remedy = (
+            f"restore its {MANIFEST}. Without a copy, move all but traces/ away, and run `prepare` "
+            "with the same settings and then `capture`, which finds the traces again"
+        )
+    return InputError(f"{path} is not a run folder; {remedy}")
+
+
 @contextmanager
 def open_folder(
     path: Path, *, create: bool = False, cache: Cache | None = None
@@ -60,7 +71,7 @@ def open_folder(
     Folders that are given one `cache` share their models and results.
     """
     if not create and not (path / MANIFEST).is_file():
-        raise InputError(f"{path} is not a run folder; make one with `pscmia prepare --out`")
+        raise not_a_run_folder(path)
     if path.exists() and not path.is_dir():
         raise InputError(f"{path} is a file, expected a folder; choose another --out")
     path.mkdir(OWNER_ALONE, parents=True, exist_ok=True)

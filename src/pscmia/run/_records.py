@@ -87,7 +87,8 @@ def own_records(path: Path, folder: RunFolder) -> Records:
 
     Lines are matched by model and record, so sorting the file pairs no trace with another record.
     """
-    rows, classes, remedy = Rows.of(folder), folder.prepared.classes, "only member may be edited"
+    rows, classes = Rows.of(folder), folder.prepared.classes
+    remedy = "only member may be edited. If the file is damaged, remove it and `prepare` again"
     lines, membership = read_lines(path).lines, np.empty(len(rows.record), np.int8)
     places, seen = _places(lines, rows, classes), set()
     for line, place in zip(lines, places.tolist(), strict=True):

@@ -14,6 +14,7 @@ COLUMNS = ("record", "model", "label", "member")
 UNKNOWN = -1
 GROUP = "group"
 _ACQUIRED = "acquired"
+_NUMBERED = re.compile(r"(?<=\w)[\W_]+\d+(\.\w+)?$")
 _PERSON = re.compile(
     r"(group|patient|subject|speaker|person|participant|user|individual)s?"
     r"[ _-]?(id|name|no|number)?"
@@ -73,6 +74,10 @@ def read_lines(path: Path, group: str | None = None) -> Lines:
         lines.append(
             Line(where, record, model.lower(), label, _MEMBERSHIP[member.lower()], acquired, "")
         )
+    # Names such as P07_143 hold the person. A prefix that is only the class and the side does not.
+    prefixes = [_NUMBERED.sub("", line.record) for line in lines]
+    if len(set(prefixes)) > 2 * len({(line.model, line.label) for line in lines}):
+        others["record, less its last number"] = prefixes
     if (group := group or _group_column(lines, others)) is None:
         return Lines(lines, None)
     grouped = [line._replace(group=name) for line, name in zip(lines, others[group], strict=True)]

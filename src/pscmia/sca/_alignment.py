@@ -195,5 +195,9 @@ def _mean_where_present(aligned: Array) -> Array:
 
 def _is_coarse(aligned: Array, is_target: Array) -> bool:
     """Return whether one side's traces mostly have just the values of the trace before."""
+    # Padding at either end is no measurement.
+    varies = [np.flatnonzero((aligned != aligned[:, [end]]).any(axis=0)) for end in (0, -1)]
+    if len(varies[0]):
+        aligned = aligned[:, varies[0][0] - 1 : varies[1][-1] + 2]
     sides = (aligned[is_target == side] for side in (True, False))
     return any(len(side) > 1 and (side[1:] == side[:-1]).mean() > 0.75 for side in sides)

@@ -2,16 +2,19 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from pscmia._arrays import Array
 from pscmia.data import TARGET
 from pscmia.evaluation import Verdict
-from pscmia.experiment import Experiment, TraceSet
+from pscmia.experiment import Experiment, TraceSet, unevaluated_classes
 from pscmia.leakage import SAMPLES_A_CYCLE
 from pscmia.models import Int8Scheme
 from pscmia.run import UNKNOWN, Settings
-from pscmia.shadows import is_overconfident
+from pscmia.shadows import Pool, is_overconfident
 
 _MOST_RELABELLED = 0.02
+_MOST_UNEVALUATED = 0.1
 
 
 def model_weaknesses(
@@ -42,11 +45,16 @@ def model_weaknesses(
             "or the data may not be prepared as in training. If the model was trained with "
             "DP-SGD, which has this effect too, set training.dp_epsilon."
         )
+    if prepared.shadows:
+        trained = Pool.of(folder).wanted
+        lacking = np.setdiff1d(np.flatnonzero(trained), rows.label[experiment.is_target])
+        if trained[lacking].sum() > _MOST_UNEVALUATED * trained.sum():
+            yield unevaluated_classes([prepared.classes[label] for label in lacking])
     if prepared.shadows and not prepared.shadows.matched:
         yield (
             f"The shadows' accuracy is {100 * prepared.shadows.gap:.1f} points from the target's, "
-            "and badly matched shadows understate a leak. Add data, set the recipe, or hand in "
-            "shadows from your own pipeline."
+            "and badly matched shadows understate a leak. Check that --members lists the "
+            "training set. Then add data, set the recipe, or hand in shadows of your own."
         )
     if settings.harden:
         yield from _hardening_weaknesses(settings, experiment.traces, prepared.target.cycles)

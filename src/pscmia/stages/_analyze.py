@@ -222,7 +222,9 @@ def _verdict(
         controls |= all_clear_controls(experiment, power, highest_auc(power)[1], controls)
     elif max_auc and gate(max_auc, power, first).passed:
         controls |= all_clear_controls(experiment, power, max_auc, controls)
-    return finding(), controls
+    final = finding()
+    caveats = [each.caveat for each in controls.values() if each.caveat and not final.weaknesses]
+    return final._replace(reason=" ".join([final.reason, *caveats])), controls
 
 
 def _count_the_rows(records: Array) -> bool:

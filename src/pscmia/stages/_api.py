@@ -14,8 +14,10 @@ from pscmia.attacks import ATTACKS, DEFAULT_ATTACKS, AnyAttack, runs_without_mod
 from pscmia.data import TARGET
 from pscmia.experiment import Experiment, TraceSet
 from pscmia.readers import open_traces
+from pscmia.report import read_report
 from pscmia.run import (
     RECORDS,
+    REPORT_JSON,
     RESULTS,
     Executor,
     LocalExecutor,
@@ -59,6 +61,7 @@ def audit(
         resolved = plan.settings
         with folder_and_executor(resolved.out, resolved.cluster, create=True) as (folder, executor):
             prepare_folder(folder, plan, executor)
+            _keep_imported_report(folder)
             del plan  # It holds the whole data set.
             capture_emulated(folder, executor)
             return _analyze_own(folder, resolved, executor)
@@ -157,6 +160,14 @@ def analyze(
             return _analyze_file(
                 folder, settings, executor, listed, opened, Path(traces), as_prepared
             )
+
+
+def _keep_imported_report(folder: RunFolder) -> None:
+    if folder.is_own(REPORT_JSON) and (file := read_report(folder.read(REPORT_JSON)).traces.file):
+        raise InputError(
+            f"{folder.path} holds the report of the measured traces {file}, which an emulated "
+            "audit will not replace; use another --out, or `pscmia analyze --traces` again"
+        )
 
 
 def _models(known: Collection[str], only: Sequence[str]) -> list[str]:

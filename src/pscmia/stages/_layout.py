@@ -29,8 +29,12 @@ def check_samples(path: Path, traces: Traces, records: Records) -> None:
     is_fixed = (inside == inside[0]).all(axis=0) & (outside == outside[0]).all(axis=0)
     # In a simulation without noise, every sample is like that.
     found = {"membership": is_fixed & (inside[0] != outside[0]) & (is_fixed.mean() < 0.5)}
-    if records.rows.record.dtype.kind == "i":
-        found["number"] = (values == records.rows.record[chosen][is_finite, None]).all(axis=0)
+    # A counter has whole numbers among floats, or else rises and falls with the records' numbers.
+    numbers, first = np.unique(records.rows.record[chosen][is_finite], return_index=True)
+    steps, is_whole = np.diff(values[first].astype(float), axis=0), (values % 1 == 0).all(axis=0)
+    is_distinct = (np.diff(np.sort(values[first], axis=0), axis=0) != 0).mean(axis=0) > 0.9
+    is_counter = (steps > 0).all(axis=0) | (is_distinct & (is_whole.mean() < 0.5))
+    found["number"] = is_whole & is_counter & (len(numbers) >= _FEWEST_ROWS)
     for name, columns in found.items():
         if columns.any():
             raise InputError(

@@ -20,6 +20,7 @@ from pscmia.run import (
     UNKNOWN,
     Rows,
     RunFolder,
+    not_a_run_folder,
     own_records,
 )
 from pscmia.stages._result import AuditResult
@@ -76,7 +77,9 @@ class Run:
                 **dict(report),
                 path=self.path,
                 records=np.array(names, int if all(map(str.isdecimal, names)) else str),
-                scores={name: np.array(scores[name].tolist(), float) for name in scores.columns[3:]},
+                scores={
+                    name: np.array(scores[name].tolist(), float) for name in scores.columns[3:]
+                },
                 html=page.read_text("utf-8") if (page := self.path / REPORT_HTML).exists() else "",
             )
         except (OSError, ValueError, KeyError, TypeError) as error:
@@ -88,5 +91,5 @@ class Run:
 def open_run(path: str | os.PathLike[str]) -> Run:
     """Return the records, the traces and the result of the run folder at `path`."""
     if not Path(path, MANIFEST).is_file():
-        raise InputError(f"{path} is not a run folder; make one with `pscmia prepare --out`")
+        raise not_a_run_folder(Path(path))
     return Run(Path(path))
