@@ -106,6 +106,13 @@ def test_a_faulty_attack_is_named_and_the_report_stays(run, change, words):
     assert (run / "report.json").read_bytes() == before
 
 
+def test_infinite_scores_rank_as_the_extremes(run):
+    certain = {"score": lambda _, target: np.where(target.labels, np.inf, -np.inf)}
+    assert (
+        pscmia.analyze(run, attack=type("Sure", (Loudness,), certain)()).attacks["sure"].auc == 0.5
+    )
+
+
 def test_a_class_in_place_of_an_instance_is_explained(run):
     with pytest.raises(InputError, match="an instance of a subclass"):
         pscmia.analyze(run, attack=Loudness)

@@ -41,17 +41,17 @@ def extra_trees(train: Array, labels: Array, test: Array, trees: int, seed: int)
 
 @kernel
 def _add_tree(
-    train: Array, labels: Array, test: Array, tries: int, seed: np.uint64, votes: Array
+    train: Array, labels: Array, test: Array, most_features: int, seed: np.uint64, votes: Array
 ) -> None:
     """`train` and `test` have a row a feature. `labels` is sorted, and stays so within a node."""
     count, classes = train.shape[1], votes.shape[1]
-    rows, others = np.arange(count, dtype=np.uint32), np.arange(len(votes), dtype=np.uint32)
+    rows, test_rows = np.arange(count, dtype=np.uint32), np.arange(len(votes), dtype=np.uint32)
     spare, values = np.empty(max(count, len(votes)), np.uint32), np.empty(count, np.float32)
     features, edges = np.empty(len(train), np.uint32), np.zeros(classes + 1, np.uint64)
     waiting = [(_ZERO, np.uint64(count), _ZERO, np.uint64(len(votes)), seed)]
     while waiting:
         start, stop, first, last, state = waiting.pop()
-        # The node's classes lie side by side, and `edges` parts those that it has.
+        # The node's classes lie side by side, and `edges` marks where each begins.
         present, edges[0] = 0, start
         for at in range(start + _ONE, stop):
             edges[present + 1] = at
@@ -63,7 +63,7 @@ def _add_tree(
         for drawn in range(len(features)):
             features[drawn] = drawn
         for drawn in range(len(features) if present > 1 else 0):
-            if drawn >= tries and best >= 0:
+            if drawn >= most_features and best >= 0:
                 break
             state += STEP
             bits = mix(state)
@@ -87,10 +87,10 @@ def _add_tree(
             for part in range(present):
                 share = (edges[part + 1] - edges[part]) / (stop - start)
                 for at in range(first, last):
-                    votes[others[at], labels[rows[edges[part]]]] += share
+                    votes[test_rows[at], labels[rows[edges[part]]]] += share
             continue
-        middle = _part(train, feature, threshold, rows, start, stop, spare)
-        between = _part(test, feature, threshold, others, first, last, spare)
+        middle = _partition(train, feature, threshold, rows, start, stop, spare)
+        between = _partition(test, feature, threshold, test_rows, first, last, spare)
         if first < between:
             waiting.append((start, middle, first, between, mix(state + STEP)))
         if between < last:
@@ -99,7 +99,7 @@ def _add_tree(
 
 @kernel
 def _purity(values: Array, edges: Array, present: int, cut: np.float32) -> float:
-    """Return what grows as the two sides' Gini impurity, weighed by their sizes, falls."""
+    """Return a proxy for a split's Gini gain: the two sides' sums of squared class counts."""
     left = right = left_squares = right_squares = 0
     for part in range(present):
         below = np.int32(0)
@@ -112,7 +112,7 @@ def _purity(values: Array, edges: Array, present: int, cut: np.float32) -> float
 
 
 @kernel
-def _part(
+def _partition(
     table: Array,
     feature: np.uint64,
     threshold: np.float32,

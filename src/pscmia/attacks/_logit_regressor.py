@@ -93,6 +93,7 @@ class LogitRegressor:
         self._features, seed, priors = features, profiling.seed, self._priors(profiling, extra)
         most = MOST_ITERATIONS / truth.shape[1]
         with threadpool_limits(1):
+            # The names of random streams are part of the seed, so stored scores depend on them.
             chosen = generator(seed, "reader's records").permutation(len(truth)) < most
             examples = traces.take(chosen).gather(
                 lambda block, rows: self._inputs(block, generator(seed, "boards", rows.start)),

@@ -6,7 +6,7 @@ They treat every class alike, so each trace gives as many examples as there are 
 import math
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -31,6 +31,18 @@ _VALUES, _LOG_ERRORS = slice(0, 2), slice(2, 4)
 _IS_POSITIVE, _IS_LARGEST = 4, 5
 
 
+class _Schedule(NamedTuple):
+    """Training ends after so many `steps` or `epochs`, whichever comes first."""
+
+    steps: int
+    epochs: int
+    learning_rate: float
+
+
+_REGRESSOR, _UNSHUFFLER = _Schedule(2500, 30, 5e-3), _Schedule(4000, 30, 1e-2)
+_CLASSIFIER, _CLASSIFIER_BATCH = _Schedule(1000, 12, 1e-2), 64
+
+
 def fit_regressor(iterations: Array, prior: Array, truth: Array, seed: int) -> Callable[..., Array]:
     """Learn `truth` (n, classes, 2), each class's logit and margin, from `iterations` and `prior`.
 
@@ -47,9 +59,7 @@ def fit_regressor(iterations: Array, prior: Array, truth: Array, seed: int) -> C
         "others": (2 * width, width),
         "out": (width, len(Output)),
     }
-    batch = min(max(_ITERATIONS_A_BATCH // iterations.shape[1], 8), 32)
-    schedule = _REGRESSOR_STEPS, batch, _REGRESSOR_EPOCHS
-    weights = _train(_regressor_loss, shapes, (iterations, prior, truth), schedule, 5e-3, seed)
+    weights = _train(_regressor_loss, shapes, (iterations, prior, truth), _REGRESSOR, seed)
     return partial(_in_blocks, _regress, weights)
 
 
@@ -68,11 +78,6 @@ def fit_unshuffler(iterations: Array, truth: Array, seed: int) -> Callable[..., 
         "which_class": (width, truth.shape[1]),
         "out": (width, 6),
     }
-    schedule = (
-        _UNSHUFFLER_STEPS,
-        min(max(_ITERATIONS_A_BATCH // iterations.shape[1], 8), 32),
-        _REGRESSOR_EPOCHS,
-    )
     # From a random start it would learn neither an iteration's class nor its value, since each
     # needs the other. But a sum over the loop holds in any order, and gives a linear first guess.
     sums, total = (
@@ -83,7 +88,7 @@ def fit_unshuffler(iterations: Array, truth: Array, seed: int) -> Callable[..., 
     guess += truth[..., 1].mean() - guess.mean()
     variance = (total - sums @ slope).var() / iterations.shape[1] + 1e-3
     linear = np.stack([guess, np.full_like(guess, 0.5 / variance)], axis=-1, dtype=np.float32)
-    weights = _train(_unshuffler_loss, shapes, (iterations, truth, linear), schedule, 1e-2, seed)
+    weights = _train(_unshuffler_loss, shapes, (iterations, truth, linear), _UNSHUFFLER, seed)
     return partial(_in_blocks, _unshuffle, weights)
 
 
@@ -100,10 +105,8 @@ def fit_classifier(classes: Array, focus: Array, member: Array, seed: int) -> Ca
         "out": (width, 1),
     }
     data = classes, focus, member.astype(np.float32)
-    schedule = _CLASSIFIER_STEPS, _CLASSIFIER_RECORDS, _CLASSIFIER_EPOCHS
-    return partial(
-        _in_blocks, _classify, _train(_classifier_loss, shapes, data, schedule, 1e-2, seed)
-    )
+    weights = _train(_classifier_loss, shapes, data, _CLASSIFIER, seed, _CLASSIFIER_BATCH)
+    return partial(_in_blocks, _classify, weights)
 
 
 def _dense(weights: _Weights, name: str, values: jax.Array) -> jax.Array:
@@ -142,8 +145,7 @@ def _unshuffler(weights: _Weights, iterations: jax.Array) -> tuple[jax.Array, ja
     # An iteration has one class, and a class has one iteration.
     for axis in (2, 1, 2, 1, 2):
         which_class = jax.nn.log_softmax(which_class, axis=axis)
-    out = dense("out", hidden)
-    return which_class, _bounded_errors(out)
+    return which_class, _bounded_errors(dense("out", hidden))
 
 
 def _unshuffler_loss(
@@ -152,64 +154,51 @@ def _unshuffler_loss(
     """Return the negative log-likelihood, summed over the classes that an iteration may be of."""
     which_class, out = _unshuffler(weights, iterations)
     predicted, own, logits = out[:, :, None], truth[:, None], truth[..., 0]
-    misfit = (
-        ((own - predicted[..., _VALUES]) * jnp.exp(-predicted[..., _LOG_ERRORS])) ** 2 / 2
-        + predicted[..., _LOG_ERRORS]
-    ).sum(-1)
-    guess, precision = linear[..., :1], linear[..., 1:]
-    for at, is_true in (
-        (_IS_POSITIVE, logits > 0),
-        (_IS_LARGEST, logits == logits.max(axis=1, keepdims=True)),
-    ):
-        misfit += jax.nn.softplus(
-            jnp.where(is_true[:, None], -predicted[..., at], predicted[..., at])
-        )
-    return -jax.nn.logsumexp(
-        which_class - misfit - (guess - own[..., 1]) ** 2 * precision, axis=2
-    ).mean()
+    log_error, wins = predicted[..., _LOG_ERRORS], logits == logits.max(axis=1, keepdims=True)
+    loss = (((own - predicted[..., _VALUES]) * jnp.exp(-log_error)) ** 2 / 2 + log_error).sum(-1)
+    for column, is_true in ((_IS_POSITIVE, logits > 0), (_IS_LARGEST, wins)):
+        log_odds = predicted[..., column]
+        loss += jax.nn.softplus(jnp.where(is_true[:, None], -log_odds, log_odds))
+    guess, precision, hamming_weight = linear[..., :1], linear[..., 1:], own[..., 1]
+    likelihood = which_class - loss - (guess - hamming_weight) ** 2 * precision
+    return -jax.nn.logsumexp(likelihood, axis=2).mean()
 
 
 @jax.jit
 def _unshuffle(weights: _Weights, iterations: jax.Array) -> jax.Array:
     which_class, out = _unshuffler(weights, iterations)
-    predicted = jnp.concatenate(
-        [out[..., _VALUES], jax.nn.sigmoid(out[..., _IS_POSITIVE:])], axis=-1
-    )
+    chances = jax.nn.sigmoid(out[..., _IS_POSITIVE:])
+    predicted = jnp.concatenate([out[..., _VALUES], chances], axis=-1)
     shares = jax.nn.softmax(which_class, axis=1)
     return jnp.concatenate([shares.mT @ predicted, shares.max(axis=1)[..., None]], axis=-1)
 
 
 def _regressor(weights: _Weights, iterations: jax.Array, prior: jax.Array) -> jax.Array:
+    """Encode each iteration by itself, then add the later iterations, then all the classes."""
     dense, relu = partial(_dense, weights), jax.nn.relu
     code = relu(dense("code", relu(dense("trace", iterations))))
     near = dense("near", jnp.concatenate([*_in_context(code), prior], axis=-1))
     hidden = relu(near + dense("all", _pooled(jnp.concatenate([code, prior], axis=-1)))[:, None])
     hidden += relu(dense("own", hidden) + dense("others", _pooled(hidden))[:, None])
-    out = dense("out", hidden)
-    return _bounded_errors(out)
+    return _bounded_errors(dense("out", hidden))
 
 
 def _regressor_loss(
     weights: _Weights, iterations: jax.Array, prior: jax.Array, truth: jax.Array
 ) -> jax.Array:
     out = _regressor(weights, iterations, prior)
-    error = jnp.exp(out[..., _LOG_ERRORS])
-    # The Gaussian likelihood, weighed by the error so that hard examples are not given up on.
-    fit = (
-        ((out[..., _VALUES] - truth) / error) ** 2 / 2 + out[..., _LOG_ERRORS]
-    ) * jax.lax.stop_gradient(error)
-    top = optax.softmax_cross_entropy_with_integer_labels(
-        out[..., Output.CHANCE_TO_WIN], truth[..., 0].argmax(axis=1)
-    )
+    error, winner = jnp.exp(out[..., _LOG_ERRORS]), truth[..., Output.LOGIT].argmax(axis=1)
+    gaussian = ((out[..., _VALUES] - truth) / error) ** 2 / 2 + out[..., _LOG_ERRORS]
+    # Weighted by the error, so that hard examples are not given up on.
+    fit = gaussian * jax.lax.stop_gradient(error)
+    top = optax.softmax_cross_entropy_with_integer_labels(out[..., Output.CHANCE_TO_WIN], winner)
     return jnp.asarray(3 * fit.mean() + top.mean() / 2)
 
 
 @jax.jit
 def _regress(weights: _Weights, iterations: jax.Array, prior: jax.Array) -> jax.Array:
-    out = _regressor(weights, iterations, prior)
-    return out.at[..., Output.CHANCE_TO_WIN].set(
-        jax.nn.softmax(out[..., Output.CHANCE_TO_WIN], axis=1)
-    )
+    out, column = _regressor(weights, iterations, prior), Output.CHANCE_TO_WIN
+    return out.at[..., column].set(jax.nn.softmax(out[..., column], axis=1))
 
 
 @jax.jit
@@ -230,12 +219,14 @@ def _train(
     loss: _Loss,
     shapes: Mapping[str, tuple[int, int]],
     data: tuple[Array, ...],
-    schedule: tuple[int, int, int],
-    rate: float,
+    schedule: _Schedule,
     seed: int,
+    batch: int | None = None,
 ) -> _Weights:
-    """`schedule` is the most steps, the size of a batch, and the most epochs."""
-    rng, records, (steps, batch, epochs) = generator(seed, "network"), len(data[0]), schedule
+    """Train dense layers of these `shapes`. By default a batch holds about 320 loop iterations."""
+    (records, classes, _), (steps, epochs, rate) = data[0].shape, schedule
+    rng = generator(seed, "network")
+    batch = batch or min(max(_ITERATIONS_A_BATCH // classes, 8), 32)
     steps = max(min(steps, epochs * records // batch), 20)
     order = [rng.permutation(records) for _ in range(math.ceil(steps * batch / records))]
     weights = {}

@@ -29,28 +29,28 @@ class WindowCache(NamedTuple):
 
 @contextmanager
 def cache_windows(full: FullTrace, window: slice, models: Array) -> Iterator[WindowCache]:
-    """Read every trace once. Each model's windows are brought to one level."""
+    """Read every trace once into a temporary file, and normalise each model's windows."""
     tails = [slice(max(e.start, e.stop - _SUMMARISED_POINTS), e.stop) for e in full.layers]
     tails, length = [e for e in tails if e.stop > e.start], window.stop - window.start
     edges = np.cumsum([0, length, *(each.stop - each.start for each in tails)])
     traces = full.read([window, *tails], np.ones(len(models), bool))
     group = np.unique(models, return_inverse=True)[1]
-    shares = (np.eye(group.max() + 1) / np.bincount(group)).astype(np.float32)[group]
+    averaging = (np.eye(group.max() + 1) / np.bincount(group)).astype(np.float32)[group]
 
     def parts(block: Array, rows: slice) -> tuple[slice, Array, Array, Array]:
         block = np.ascontiguousarray(block, np.float32)
         own = block[:, :length].copy()
-        return rows, own, shares[rows].T @ own, _summaries(block, edges, np.array(_LAGS))
+        return rows, own, averaging[rows].T @ own, _summaries(block, edges, np.array(_LAGS))
 
     summaries = np.empty((len(models), (len(edges) - 1) * (4 + len(_LAGS))), np.float32)
-    typical = np.zeros((shares.shape[1], length))
+    typical = np.zeros((averaging.shape[1], length))
     with TemporaryFile() as file:
         for rows, own, sums, summary in traces.map(parts, "Reading the window"):
             file.write(own.data)
             summaries[rows] = summary
             typical += sums
         file.flush()
-        mean, swing = np.hsplit(shares.T @ summaries[:, :2], 2)
+        mean, swing = np.hsplit(averaging.T @ summaries[:, :2], 2)
         swing[swing == 0] = 1
 
         def read(origin: Array, start: int, stop: int) -> Array:

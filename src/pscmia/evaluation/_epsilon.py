@@ -16,7 +16,7 @@ _FEWEST_GUESSES = 8
 @final
 @dataclass(frozen=True)
 class Epsilon:
-    """`attack` was `right` in its surest `guesses`, all of members or all of non-members."""
+    """A lower bound on epsilon, from an `attack` that was `right` in so many `guesses`."""
 
     lower_bound: float
     attack: str
@@ -34,9 +34,12 @@ def epsilon_bound(scores: Mapping[str, Array], member: Array) -> Epsilon:
     sizes = _FEWEST_GUESSES << np.arange(max((len(member) // 2 // _FEWEST_GUESSES).bit_length(), 1))
     level, bounds = 0.05 / (2 * len(sizes) * len(scores)), []
     for name, values in scores.items():
-        for sureness, truth in ((values, member), (-values, ~member)):
-            for least in np.sort(sureness)[::-1][np.minimum(sizes, len(member)) - 1]:
-                guesses, right = int((sureness >= least).sum()), int(truth[sureness >= least].sum())
+        for confidence, truth in ((values, member), (-values, ~member)):
+            for least in np.sort(confidence)[::-1][np.minimum(sizes, len(member)) - 1]:
+                guesses, right = (
+                    int((confidence >= least).sum()),
+                    int(truth[confidence >= least].sum()),
+                )
                 chance = scipy.stats.beta.ppf(level, right, guesses - right + 1) if right else 0
                 bounds.append(Epsilon(float(logit(max(chance, 0.5))), name, guesses, right))
     return max(bounds, key=lambda each: each.lower_bound)

@@ -148,7 +148,7 @@ def _placements(scores: Array, others: Array) -> Array:
 
 
 def _independent_records(side: Side) -> float:
-    """Return what the records are worth, given how alike a unit's are: overall, or at the top."""
+    """Return the effective number of records, given how alike the scores within a unit are."""
     count = float(len(side.scores))
     if len(np.unique(side.units)) == count:
         return count

@@ -93,11 +93,11 @@ class Sample(NamedTuple):
 
     @property
     def inflation(self) -> int:
-        """The factor on every variance."""
+        """The factor by which a cross-validation may inflate a figure's variance."""
         return 2 if self.cross_validated else 1
 
     def relabelled(self, rng: np.random.Generator) -> Array:
-        """Return some memberships (n, k) that are as likely as the true one, if nothing leaks."""
+        """Return random memberships (n, k), permuted within classes or by whole groups."""
         if self.groups is not None:
             sides = np.bincount(self.units, self.member) > 0
             return rng.permuted(np.repeat(sides[:, None], _AT_A_TIME, axis=1), axis=0)[self.units]
@@ -107,7 +107,7 @@ class Sample(NamedTuple):
         return shuffled
 
     def permutation_p_values(self, statistics: Callable[[Array], Array], count: int) -> Array:
-        """Return how rarely each of `statistics` (s, k) of memberships (n, k) is as large."""
+        """Return a permutation test's p-value for each of `statistics` (s, k) of memberships."""
         rng, found = generator(self.seed, "permutations"), statistics(self.member[:, None])
         draws = (statistics(self.relabelled(rng)) for _ in range(count // _AT_A_TIME))
         as_large = sum((each >= found - 1e-9).sum(axis=1) for each in draws)

@@ -218,7 +218,10 @@ def _unit_name(sample: Sample) -> str:
 
 
 def _too_few(sample: Sample, level: float) -> Iterator[str]:
-    """The best possible result is one of C(units, members) that are equally likely by chance."""
+    """Yield a weakness if so few units are evaluated that no result could be significant.
+
+    A perfect attack's p-value is 1 / C(units, members).
+    """
     units, inside = sample.units.max() + 1, len(np.unique(sample.units[sample.member]))
     bar = _NORMAL.cdf(_NORMAL.inv_cdf(level) * math.sqrt(sample.inflation))
     if math.comb(int(units), min(inside, int(units) - inside, 30)) * bar <= 1:
@@ -231,7 +234,7 @@ def _too_few(sample: Sample, level: float) -> Iterator[str]:
 
 
 def _units_needed(metrics: Metrics, sample: Sample) -> str:
-    """Scale the sample until its interval is as narrow as that of `_ENOUGH_UNITS` records."""
+    """Return advice on how many records or groups would narrow the interval enough."""
     units, half = sample.units.max() + 1, (metrics.auc_ci[1] - metrics.auc_ci[0]) / 2
     wanted = _NORMAL.inv_cdf(0.975) / math.sqrt(3 * _ENOUGH_UNITS)
     needed = max(min(units * (half / wanted) ** 2, _ENOUGH_UNITS * sample.inflation), 1.5 * units)

@@ -1,6 +1,6 @@
 """Runs attacks and controls on one audit's traces, and decides who may see what."""
 
-from pscmia.experiment._all_clear import all_clear_controls as all_clear_controls
+from pscmia.experiment._all_clear import judge_with_controls as judge_with_controls
 from pscmia.experiment._attacker import (
     UNCHANGED as UNCHANGED,
     Attacker as Attacker,
@@ -9,10 +9,7 @@ from pscmia.experiment._attacker import (
 )
 from pscmia.experiment._experiment import Experiment as Experiment
 from pscmia.experiment._negative_controls import negative_controls as negative_controls
-from pscmia.experiment._order import order_doubt as order_doubt
-from pscmia.experiment._pairing import records_control as records_control
 from pscmia.experiment._trace_checks import (
-    device_control as device_control,
     trace_weaknesses as trace_weaknesses,
     unevaluated_classes as unevaluated_classes,
 )

@@ -1,50 +1,77 @@
-"""The positive controls that read all traces again. They run only where they can change an answer.
+"""Reach the verdict, and run the positive controls that an all-clear needs."""
 
-That is before `not detected`, and before a gate passes.
-"""
-
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from pscmia.attacks import ATTACKS, DEFAULT_ATTACKS, Sees
-from pscmia.evaluation import Metrics, PositiveControl, allowed_tpr, level_per_test
+from pscmia.evaluation import (
+    Finding,
+    Metrics,
+    PositiveControl,
+    Verdict,
+    allowed_tpr,
+    gate,
+    highest_auc,
+    judge,
+    level_per_test,
+)
 from pscmia.experiment._experiment import Experiment
+from pscmia.experiment._order import order_doubt
 from pscmia.experiment._pairing import records_control
 from pscmia.experiment._planted import planted_control
+from pscmia.experiment._trace_checks import device_control
 
 # Up to ten tests are made, and a sound audit must pass them all.
 _LEVEL = 0.001
 
 
-def all_clear_controls(
+def judge_with_controls(
     experiment: Experiment,
-    power_attacks: Mapping[str, Metrics],
-    claim: float,
-    done: Collection[str],
-) -> dict[str, PositiveControl]:
-    """Run the controls that are not `done`, up to the first that fails.
+    power: Mapping[str, Metrics],
+    negative: Mapping[str, Metrics],
+    weaknesses: Sequence[str],
+    max_auc: float | None,
+) -> tuple[Finding, dict[str, PositiveControl]]:
+    """Return the finding on the `power` attacks, and the positive controls that it called for.
 
-    If they pass, the audit will rule out an AUC above `claim`.
+    The controls that read all traces again run only where they can change an answer: before `not
+    detected`, and before a gate passes. They stop at the first that fails.
     """
-    controls: dict[str, Callable[[], PositiveControl]] = {
-        "records": lambda: records_control(experiment),
-        "missed_leak": lambda: _missed_leak_control(experiment, power_attacks, claim),
-        "planted": lambda: planted_control(experiment, level_per_test(power_attacks)),
+    controls, doubt = {"device": device_control(experiment)}, order_doubt(experiment)
+    # Measured traces that belong to other records also understate a leak that is found.
+    is_measured_run = experiment.has_models and experiment.traces.source == "measured"
+    if controls["device"].passed and is_measured_run:
+        controls["records"] = records_control(experiment)
+
+    def finding() -> Finding:
+        known = [*(each.detail for each in controls.values() if not each.passed), *weaknesses]
+        return judge(power, negative, experiment.sample, doubt=doubt, weaknesses=known)
+
+    if (first := finding()).verdict is Verdict.NOT_DETECTED:
+        claim = highest_auc(power)[1]
+    elif max_auc and gate(max_auc, power, first).passed:
+        claim = max_auc
+    else:
+        return first, controls
+    slow: dict[str, Callable[[], PositiveControl]] = {
+        "records": lambda: controls.get("records") or records_control(experiment),
+        "missed_leak": lambda: _missed_leak_control(experiment, power, claim),
+        "planted": lambda: planted_control(experiment, level_per_test(power)),
     }
-    results = {}
-    for name in (name for name in controls if name not in done):
-        results[name] = controls[name]()
-        if not results[name].passed:
-            break
-    return results
+    for name, control in slow.items():
+        controls[name] = control()
+        if not controls[name].passed:
+            return finding(), controls
+    caveats = [each.caveat for each in controls.values() if each.caveat]
+    return first._replace(reason=" ".join([first.reason, *caveats])), controls
 
 
 def _missed_leak_control(
     experiment: Experiment, power_attacks: Mapping[str, Metrics], claim: float
 ) -> PositiveControl:
-    """Look for a difference between the target's two sides that the attacks missed."""
+    """Look for a leak that the attacks missed, and that is above the AUC to `claim` as a bound."""
     for other, name, remedy in _other_routes(experiment, power_attacks):
         found = other.run(ATTACKS[name]())
         # An attack that was merely left out is judged as it would have been in the verdict.

@@ -49,7 +49,7 @@ class Scores(NamedTuple):
 
 
 class View(NamedTuple):
-    """A study's change to the window: `change(traces, is_target)`. `key` says all about it."""
+    """A study's change to the window, `change(traces, is_target)`, and its `key` in the cache."""
 
     key: object = None
     change: Callable[[Traces, bool], Traces] = lambda traces, _: traces
@@ -181,7 +181,7 @@ def _checked_scores(attack: AnyAttack, evidence: Evidence) -> Array:
             f"the attack {attack.name} gave {scores.dtype} scores of the shape {scores.shape}; "
             f"its `score` must return one number for each of the {count:,} records, and no NaN"
         )
-    return scores.astype(np.float64)
+    return np.nan_to_num(scores.astype(np.float64), posinf=1e300, neginf=-1e300)
 
 
 @final

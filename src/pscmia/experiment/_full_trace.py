@@ -20,7 +20,7 @@ _PARTS = 8
 
 
 def emulated_full_trace(folder: RunFolder, seed: int, rows: Rows) -> FullTrace:
-    """Return single captures of `rows`, in which each model's lie together."""
+    """Return emulated single captures of `rows`, which must be sorted by model."""
     graph, first = folder.graph(TARGET), next(iter(folder.prepared.models))
     # The convolutions alternate for each channel, so they count as one layer.
     firsts = sorted({0, *range(len(graph.chain), len(graph.layers))})

@@ -29,7 +29,7 @@ _CAUSES = (
 
 
 class _Agreement(NamedTuple):
-    """The products of what some `rows`' traces say and the truth. Their mean is a correlation."""
+    """Products of standardised predictions and true values. Their mean is a correlation."""
 
     rows: Array
     records: Array

@@ -35,10 +35,8 @@ def planted_control(experiment: Experiment, level: float) -> PositiveControl:
     copy = replace(copy, records=copy.records._replace(rows=rows))
     size, (place, spread) = _size(experiment, level), _quiet_sample(copy)
     traces = _with_leak(copy.traces, copy.records.membership == 1, place, size * spread)
-    found, auc = (
-        replace(copy, traces=traces).run(PointsOfInterest()),
-        _NORMAL.cdf(size / np.sqrt(2)),
-    )
+    found = replace(copy, traces=traces).run(PointsOfInterest())
+    auc = _NORMAL.cdf(size / np.sqrt(2))
     leak = f"A leak with an AUC of {auc:.2f}, planted in one sample of a copy of these traces,"
     if found.p_value < level:
         return PositiveControl(True, f"{leak} was found with {found.auc:.2f}.")
@@ -53,12 +51,9 @@ def _size(experiment: Experiment, level: float) -> float:
     """Return the smallest leak, in standard deviations, that an audit of this size surely finds."""
     inflation = experiment.sample.inflation
     profiling, _, member = (experiment.folds or [experiment.split])[0]
-    inside, outside = (
-        len(np.unique(experiment.record_numbers[profiling][s])) for s in (member, ~member)
-    )
-    to_locate = (selection_threshold(experiment.traces.length) + _MARGIN) * np.sqrt(
-        1 / inside + 1 / outside
-    )
+    records, samples = experiment.record_numbers[profiling], experiment.traces.length
+    error = np.sqrt(sum(1 / len(np.unique(records[side])) for side in (member, ~member)))
+    to_locate = (selection_threshold(samples) + _MARGIN) * error
     errors = _MARGIN - _NORMAL.inv_cdf(level) * np.sqrt(inflation)
     to_detect = _DILUTION * separation(0.5 + errors / np.sqrt(3 * len(experiment.sample.member)))
     limited = min(to_locate, separation(_LARGEST_TO_LOCATE))

@@ -76,10 +76,9 @@ def trace_weaknesses(experiment: Experiment, excess: Array) -> Iterator[str]:
         )
     (rows, classes, membership, *_), labels = experiment.records, experiment.sample.labels
     members = rows.label[experiment.is_target & (membership == 1)]
-    if len(labels) and len(lacking := members[~np.isin(members, labels)]) > _MOST_LEFT_OUT * len(
-        members
-    ):
-        yield unevaluated_classes([classes[label] for label in np.unique(lacking)])
+    unevaluated = members[~np.isin(members, labels)]
+    if len(labels) and len(unevaluated) > _MOST_LEFT_OUT * len(members):
+        yield unevaluated_classes([classes[label] for label in np.unique(unevaluated)])
     pairs = np.unique(np.stack([alignment.checksum, records])[:, experiment.usable], axis=1)
     if (copies := pairs.shape[1] - len(np.unique(pairs[0]))) > _MOST_COPIES * pairs.shape[1]:
         yield (

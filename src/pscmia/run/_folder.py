@@ -66,7 +66,7 @@ def not_a_run_folder(path: Path) -> InputError:
 def open_folder(
     path: Path, *, create: bool = False, cache: Cache | None = None
 ) -> Iterator["RunFolder"]:
-    """Hold the folder against other processes. Without `create`, it must be a run folder.
+    """Open a run folder, and lock it against other processes. With `create`, it may be new.
 
     Folders that are given one `cache` share their models and results.
     """
@@ -98,7 +98,7 @@ def open_folder(
 
 @final
 class RunFolder:
-    """Replaces and removes a file only while it holds what pscmia wrote there."""
+    """The files of one run. A file is replaced or removed only if pscmia wrote its content."""
 
     def __init__(self, path: Path, cache: Cache | None = None) -> None:
         self.path = path
@@ -188,7 +188,7 @@ class RunFolder:
         return (self.path / name).read_bytes()
 
     def write(self, files: Mapping[str, bytes]) -> None:
-        """Write files. The manifest learns of each first, so a crash leaves none disowned."""
+        """Write files. Their digests go into the manifest first, so that a crash loses none."""
         self.check_replaceable(files)
         digests = {name: content_key(content) for name, content in files.items()}
         for name, digest in digests.items():

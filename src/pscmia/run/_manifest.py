@@ -56,10 +56,11 @@ class Capture(BaseModel):
 
 @final
 class Manifest(BaseModel):
-    """`written` holds the digests that each file may have while it is still pscmia's own.
+    """The content of `run.json`.
 
-    `has_imported_traces` says that traces from elsewhere were analysed here, and `cached_data` is
-    the key of the data whose results are in the cache.
+    `written` holds the digests that each of pscmia's own files may have. `has_imported_traces` says
+    that traces from elsewhere were analysed here, and `cached_data` is the key of the data whose
+    results are in the cache.
     """
 
     format: int = FORMAT

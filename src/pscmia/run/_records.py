@@ -36,7 +36,7 @@ class Rows:
 
     @classmethod
     def of(cls, folder: RunFolder) -> Self:
-        """Read them from a prepared folder."""
+        """Read the rows of a prepared folder."""
         arrays = npz_arrays(folder.read(INPUTS))
         return cls(**{"group": arrays["record"]} | arrays)
 
@@ -51,9 +51,10 @@ class Rows:
 
 
 class Records(NamedTuple):
-    """`membership` is 1, 0 or `UNKNOWN` for each of `rows`; `acquired` sorts them by capture.
+    """The `rows` of `records.csv`, with their `membership`: 1, 0 or `UNKNOWN`.
 
-    `group_column` is the file's name for the groups, if that is not `group`.
+    `acquired` sorts the rows by their time of capture. `group_column` is the file's name for the
+    groups, if that is not `group`.
     """
 
     rows: Rows

@@ -195,7 +195,7 @@ class Settings(BaseModel):
         return Hardening.of(self.harden)
 
     def with_hardened_defaults(self) -> Self:
-        """Hardened firmware meets `adaptive`. Averaging only blurs inferences that each differ."""
+        """Add `adaptive` for hardened firmware, and average no repeats where they are random."""
         defaults: dict[str, object] = (
             {"attack": ("adaptive", *DEFAULT_ATTACKS)} if self.harden else {}
         )

@@ -35,15 +35,15 @@ class Ends(NamedTuple):
 
 
 class Alignment(NamedTuple):
-    """An entry for each stored trace, and then what holds for all.
+    """How to shift and normalise each stored trace, and which traces have `problems`.
 
     A trace's aligned part begins at its entry of `starts`, which may be before the trace does.
-    `gain` and `offset` level its model, and the `own_` ones the trace by itself.
-    `fit` is its correlation with what it was aligned on, and `misfit` says that this is far below
-    the others'. `filling` stands in for the samples that a trace lacks, and `limits` winsorise an
-    aligned trace. With `is_window`, that ends with the inference and is at most the paper's window.
-    `is_saturated` and `is_coarse` say that a model's traces exceed the scope's range, or that their
-    noise is far below its resolution.
+    `gain` and `offset` level its model, and the `own_` ones the trace by itself. `fit` is its
+    correlation with what it was aligned on, and `misfit` says that this is far below the others'.
+    `filling` stands in for the samples that a trace lacks, and `limits` winsorise an aligned trace.
+    With `is_window`, that ends with the inference and is at most the paper's window. `is_saturated`
+    and `is_coarse` say that a model's traces exceed the scope's range, or that their noise is far
+    below its resolution.
     """
 
     problems: Array
@@ -74,7 +74,7 @@ class _Shifts(NamedTuple):
 
 
 def example_rows(is_target: Array, samples: int) -> Array:
-    """Return which rows stand for all: short runs, half of the target's and half of the others'."""
+    """Return a sample of the rows: short runs, half from the target and half from the shadows."""
     chosen = np.zeros(len(is_target), bool)
     sides = [rows for side in (True, False) if len(rows := np.flatnonzero(is_target == side))]
     places = 2 * _EXAMPLE_PLACES // len(sides)
@@ -88,7 +88,7 @@ def example_rows(is_target: Array, samples: int) -> Array:
 def align(
     stored: Traces, screened: Screening, models: Array, is_target: Array, ends: Ends
 ) -> Alignment:
-    """Return how to bring `stored` on to each other, and which of them to leave out."""
+    """Screen, normalise and align the `stored` traces, each of which ran one of the `models`."""
     problems = screened.with_outliers(models).problem
     sound = problems == Problem.NONE
     if not sound.any():
@@ -153,7 +153,7 @@ def _on_a_known_end(traces: Traces, examples: Array, ends: Ends) -> _Shifts | No
 
 
 def _on_what_they_share(traces: Traces, examples: Array, is_shadow: Array) -> _Shifts:
-    """Shift the traces on to their waveform, unless that leaves a landmark out of place.
+    """Align the traces on their common waveform, or on a landmark if that fits better.
 
     The waveform is the shadows', so that a target that is unlike them shows as a misfit.
     """

@@ -48,7 +48,7 @@ class _Search:
         self._norms = np.sqrt(np.maximum(energy, 1e-6 * energy.max() + 1e-36)).astype(np.float32)
 
     def places(self, pattern: Array, count: int | None = None) -> tuple[Array, Array]:
-        """Return where it fits each example best, and whether it fits there and nowhere else."""
+        """Return where `pattern` fits each example best, and whether it fits nowhere else."""
         centred = (pattern - pattern.mean()).astype(np.float32)
         spectrum = fft.rfft(centred / (np.linalg.norm(centred) or 1), self._size).conj()
         norms = self._norms[:count]
@@ -110,7 +110,7 @@ class Landmark(NamedTuple):
         return cls(pattern, max(first, 0), min(last, samples - len(pattern)))
 
     def match(self, traces: Traces) -> tuple[Array, Array]:
-        """Return where it starts in each trace, and its correlation there."""
+        """Return where the landmark starts in each trace, and its correlation there."""
         found = traces.map(lambda block, _: match_template(block, *self), "Aligning")
         places, fits = map(np.concatenate, zip(*found, strict=True))
         return places, fits

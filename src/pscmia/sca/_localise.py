@@ -47,7 +47,7 @@ class Localisation(NamedTuple):
 
 
 def localise(profiling: Traces, member: Array) -> Localisation:
-    """Compare members with non-members at each sample."""
+    """Return the KL divergence between members and non-members at each sample."""
     groups = moments(profiling, member.astype(np.int64), "Localising")
     return Localisation(symmetric_kl(groups), groups.size @ groups.mean / groups.size.sum())
 

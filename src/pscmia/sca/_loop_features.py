@@ -74,7 +74,7 @@ class _Whitening(NamedTuple):
     basis: Array
 
     @classmethod
-    def whitening(cls, values: Array, keep_all: bool) -> Self:
+    def fit(cls, values: Array, keep_all: bool) -> Self:
         """Fit a whitening of `values` that keeps a third of their principal directions.
 
         A cycle's four samples share one pulse, so the rest is noise. Where a sample is a whole
@@ -103,7 +103,7 @@ class LoopFeatures:
         places = [template.places(examples) for template in templates]
         self._reaches = [int(np.quantile(np.diff(each), 0.9)) for each in places]
         self._whitenings = [
-            _Whitening.whitening(each, keep_all) for each in self._around(examples, places)
+            _Whitening.fit(each, keep_all) for each in self._around(examples, places)
         ]
         times = _times(places)
         self._time_mean, self._time_spread = times.mean(axis=(0, 1)), times.std(axis=(0, 1)) + 1
@@ -113,20 +113,20 @@ class LoopFeatures:
         places, parts = [template.places(block) for template in self.templates], []
         if rng is not None:
             gain, tail = _BOARD_SPREAD * rng.standard_normal((2, len(block), 1, 1), np.float32)
-        for around, scale in zip(self._around(block, places), self._whitenings, strict=True):
+        for around, whitening in zip(self._around(block, places), self._whitenings, strict=True):
             if rng is not None:
-                swing = around - scale.mean.mean()
+                swing = around - whitening.mean.mean()
                 tails = scipy.signal.lfilter(
                     np.array([0.2], np.float32), np.array([1, -0.8], np.float32), swing
                 )
                 around = around + gain * swing + 2 * tail * tails
-            parts.append(scale.apply(around))
+            parts.append(whitening.apply(around))
         times = np.clip((_times(places) - self._time_mean) / self._time_spread, -5, 5)
         return np.concatenate([*parts, times], axis=-1, dtype=np.float32)
 
     def by_loop(self, block: Array) -> list[Array]:
         """Return each loop's own part of the features, and the times."""
-        ends = np.cumsum([scale.basis.shape[1] for scale in self._whitenings])
+        ends = np.cumsum([each.basis.shape[1] for each in self._whitenings])
         *parts, times = np.split(self(block), ends, axis=-1)
         return [np.concatenate([part, times], axis=-1) for part in parts]
 
@@ -155,8 +155,8 @@ class PcaFeatures:
         targets = np.stack([logits / (logits.std() or 1), logits > 0, wins], axis=-1)
         targets = (targets - targets.mean(axis=0)).reshape(len(targets), -1)
         energy = (components**2).sum(axis=0)
-        self._lines = components.T @ targets / (energy + 1e-6 * energy.max() + 1e-30)[:, None]
+        self._weights = components.T @ targets / (energy + 1e-6 * energy.max() + 1e-30)[:, None]
 
     def __call__(self, block: Array, rng: np.random.Generator | None = None) -> Array:
         components = self._projection.scaled(block) @ self._projection.basis
-        return np.asarray((components @ self._lines).reshape(len(block), -1, 3), np.float32)
+        return np.asarray((components @ self._weights).reshape(len(block), -1, 3), np.float32)

@@ -17,17 +17,17 @@ from pscmia._kernel import kernel
 from pscmia._parallel import parallel_map
 from pscmia.sca._regression import ridge_weights
 
+# The samples of a template.
 _PATTERN = 32
 # A longer iteration belongs to a layer's own loop, which shows weights more than logits.
 _LONGEST_ITERATION = 640
-_SOURCES = 3
-_SHORTLIST = 12
+# So many pairs of traces each propose so many patterns, which are first tried on a few traces.
+_TRACE_PAIRS, _SHORTLIST, _FIRST_TRACES = 3, 12, 12
 _MOST_LOOPS = 3
-_LEAST_TO_REFINE = 0.05
-_LEAST_EXPLAINED = 0.2
-_FEW = 12
-_ROUNDS = 2
-_STEP = 4
+# The share of the variance that a template must explain to be refined, and then to be kept.
+_LEAST_TO_REFINE, _LEAST_EXPLAINED = 0.05, 0.2
+# Refinement moves a template in steps of at least so many samples.
+_REFINEMENTS, _STEP = 2, 4
 
 
 class LoopTemplate(NamedTuple):
@@ -48,9 +48,8 @@ class LoopTemplate(NamedTuple):
     def places(self, traces: Array) -> Array:
         """Return the samples (traces, iterations) at which the pattern starts, in order."""
         part = _deconvolved(traces[:, self.first : self.last + _PATTERN + 1])
-        return np.asarray(
-            self.first + _nearest_places(part, self.pattern, self.weight, self.iterations)
-        )
+        places = _nearest_places(part, self.pattern, self.weight, self.iterations)
+        return np.asarray(self.first + places)
 
     def moved(self, traces: Array, places: Array) -> Self:
         """Return a template of the mean waveform at `places`, which is sought only near them."""
@@ -89,31 +88,26 @@ def find_loop_templates(
     With `any_order`, a loop counts too if only the mean of its iterations follows the logits.
     """
     iterations, samples = logits.shape[1], traces.shape[1]
-    if samples < 2 * _PATTERN * (iterations + 1) or len(traces) < 2 * _SOURCES:
+    if samples < 2 * _PATTERN * (iterations + 1) or len(traces) < 2 * _TRACE_PAIRS:
         return []
     # A hidden layer may run the same code, so ever shorter ends of the trace are searched.
     tails = [samples]
     while tails[-1] >= 4 * _PATTERN * (iterations + 1):
         tails.append(tails[-1] // 2)
-    deconvolved = _deconvolved(traces[: 2 * _SOURCES])
+    sources = _deconvolved(traces[: 2 * _TRACE_PAIRS])
 
     def proposals(task: tuple[int, int]) -> list[LoopTemplate]:
         pair, first = task[0], samples - task[1]
-        patterns = _shortlist(
-            deconvolved[2 * pair, first:], deconvolved[2 * pair + 1, first:], iterations
-        )
+        patterns = _shortlist(sources[2 * pair, first:], sources[2 * pair + 1, first:], iterations)
         return [
             LoopTemplate(each, np.ones_like(each), first, samples - _PATTERN - 1, iterations)
             for each in patterns
         ]
 
-    found = chain.from_iterable(parallel_map(proposals, product(range(_SOURCES), tails)))
+    found = chain.from_iterable(parallel_map(proposals, product(range(_TRACE_PAIRS), tails)))
     # What an iteration shows most plainly: the logit's sign, and whether it is the largest so far.
     targets = np.stack([logits > 0, logits == np.maximum.accumulate(logits, axis=1)], axis=-1)
-
-    overall = np.stack([logits > 0, logits / (logits.std() or 1)], axis=-1).mean(
-        axis=1, keepdims=True
-    )
+    overall = np.stack([logits > 0, logits / (logits.std() or 1)], axis=-1).mean(axis=1)[:, None]
 
     def evaluated(template: LoopTemplate) -> _Candidate:
         places = template.places(traces)
@@ -128,20 +122,18 @@ def find_loop_templates(
         return _Candidate(explained * (1 - 0.05 * disorder), template, places)
 
     def screened(template: LoopTemplate) -> _Candidate | None:
-        places = template.places(traces[:_FEW])
+        places = template.places(traces[:_FIRST_TRACES])
         if np.quantile(np.diff(places), 0.8) > _LONGEST_ITERATION:
             return None
-        return evaluated(template.moved(traces[:_FEW], places))
+        return evaluated(template.moved(traces[:_FIRST_TRACES], places))
 
     def refined(best: _Candidate) -> _Candidate:
         """Try patterns from other parts of the iteration, and from its neighbours."""
-        for _ in range(_ROUNDS):
-            iteration = max(int(np.median(np.diff(best.places))), 1)
-            offsets = np.arange(-iteration, iteration + 1, _STEP * -(-iteration // (16 * _STEP)))
+        for _ in range(_REFINEMENTS):
+            period = max(int(np.median(np.diff(best.places))), 1)
+            offsets = np.arange(-period, period + 1, _STEP * -(-period // (16 * _STEP)))
             others = [best.template.moved(traces, best.places + offset) for offset in offsets]
-            best = max(
-                best, *parallel_map(evaluated, others), key=lambda candidate: candidate.explained
-            )
+            best = max(best, *parallel_map(evaluated, others), key=lambda each: each.explained)
         return best
 
     candidates = filter(None, parallel_map(screened, list(found)))
@@ -172,7 +164,7 @@ def _shortlist(source: Array, other: Array, iterations: int) -> list[Array]:
     half_energy, gaps = (windows**2).sum(axis=0) / 2, np.empty(len(pieces))
     for at in range(0, len(pieces), 64):
         some = pieces[at : at + 64] - other.mean()
-        nearest = _least(half_energy - some @ windows, iterations + 1)
+        nearest = _least_of_rows(half_energy - some @ windows, iterations + 1)
         distances = nearest + (some**2).sum(axis=1, keepdims=True) / 2
         gaps[at : at + 64] = distances[:, -1] / np.maximum(distances[:, -2], 1e-30)
     # The best of each stretch, so that one clear loop does not crowd out the others.
@@ -217,7 +209,7 @@ def _nearest_places(traces: Array, pattern: Array, weight: Array, iterations: in
 
 
 @kernel
-def _least(distances: Array, count: int) -> Array:
+def _least_of_rows(distances: Array, count: int) -> Array:
     least = np.empty((len(distances), count), np.float32)
     for row in range(len(distances)):
         least[row] = _take_least(distances[row], count)[1]

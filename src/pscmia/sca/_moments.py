@@ -10,7 +10,7 @@ from pscmia.traces import Traces
 
 
 class Moments(NamedTuple):
-    """`size` has the shape (groups,); `mean` and `variance` have (groups, samples)."""
+    """Each group's `size` (groups,), and its `mean` and `variance` (groups, samples)."""
 
     size: Array
     mean: Array

@@ -46,7 +46,7 @@ def normalise_each_trace(
 
 
 def _level(mean: Array, swing: Array) -> tuple[float, float]:
-    """Average each over the typical traces. Where the traces vary widely, half of them are."""
+    """Return a model's usual mean and swing, as averages over its typical traces."""
 
     def typical(values: Array) -> float:
         distance = np.abs(values - np.median(values))

@@ -19,7 +19,7 @@ _FULL_PASSES = 2
 
 
 class Projection(NamedTuple):
-    """z = basis' ((t - mean) x factor), in single precision."""
+    """A fitted scaler and PCA: z = basis' ((trace - mean) x factor), in single precision."""
 
     mean: Array
     factor: Array

@@ -62,7 +62,7 @@ def predict_from_best_samples(traces: Traces, targets: Array, units: Array) -> A
 
 
 def _best_samples(sums: Array, targets: Array) -> Array:
-    """Return (k, points), from each sample's products with the targets, its sum and its squares."""
+    """Return the samples (k, points) that correlate best with each of the k `targets`."""
     count = max(len(targets), 1)
     covariance = sums[:-2] - np.outer(targets.sum(axis=0) / count, sums[-2])
     spread = np.sqrt(np.maximum(sums[-1] - sums[-2] ** 2 / count, 0))

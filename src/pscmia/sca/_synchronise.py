@@ -32,7 +32,7 @@ class EndTemplate:
         return self
 
     def window_starts(self, traces: Traces) -> tuple[Array, Array]:
-        """Return where each trace's last `window` samples of inference begin, and how it fits."""
+        """Return where each trace's last `window` samples of inference begin, and the fit."""
         first, last = self.window - BEFORE_END, traces.samples - len(self.pattern)
         places, fits = Landmark(self.pattern, first, last).match(traces)
         return places + BEFORE_END - self.window, fits

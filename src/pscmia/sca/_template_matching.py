@@ -7,7 +7,7 @@ from pscmia._kernel import kernel
 
 
 def match_template(traces: Array, template: Array, first: int, last: int) -> tuple[Array, Array]:
-    """Return for each trace the start, from `first` to `last`, of `template`'s best fit, and that.
+    """Return where `template` fits each trace best, from `first` to `last`, and how well.
 
     The fit is Pearson's correlation, so a device's gain and offset do not matter.
     """

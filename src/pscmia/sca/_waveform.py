@@ -30,7 +30,7 @@ class Match(NamedTuple):
 
 @final
 class Waveform:
-    """What traces have in common. They may be up to a quarter of its length early or late."""
+    """The mean waveform of some traces, which may be a quarter of its length early or late."""
 
     def __init__(self, values: Array) -> None:
         self.values, self._reach = values, len(values) // 4
@@ -39,29 +39,29 @@ class Waveform:
 
     @classmethod
     def find(cls, examples: Array) -> Self | None:
-        """Return the common waveform of `examples` (n, samples), or `None` to leave them be.
+        """Return the common waveform of `examples` (n, samples), or `None` if none should move.
 
         Noise can always be shifted to fit something. So half of the examples make each candidate,
-        and the others judge it. Noise fits its mirror image just as well, and a waveform does not.
+        and the others test it. Noise fits its mirror image just as well, and a waveform does not.
         """
-        making, judging = examples[::2], examples[1::2]
-        if len(judging) < _GUESSES:
+        fitting, held_out = examples[::2], examples[1::2]
+        if len(held_out) < _GUESSES:
             return None
-        candidates = [cls(making.mean(axis=0))]
-        for guess in making[:: math.ceil(len(making) / _GUESSES)]:
+        candidates = [cls(fitting.mean(axis=0))]
+        for guess in fitting[:: math.ceil(len(fitting) / _GUESSES)]:
             first = cls(guess)
-            candidates.append(cls(first.align(making, first.match(making).shift).mean(axis=0)))
-        matches = [each.match(judging) for each in candidates]
+            candidates.append(cls(first.align(fitting, first.match(fitting).shift).mean(axis=0)))
+        matches = [each.match(held_out) for each in candidates]
         # The plain mean wins a close race, since it moves nothing that was in place.
         chosen = int(np.argmax([np.median(m.best) + 0.002 * (m is matches[0]) for m in matches]))
         waveform, (shifts, best, worst) = candidates[chosen], matches[chosen]
-        surplus = (best > -worst).sum() - len(judging) / 2
-        is_real = surplus >= min(1.5 * math.sqrt(len(judging)), len(judging) / 2)
+        surplus = (best > -worst).sum() - len(held_out) / 2
+        is_real = surplus >= min(1.5 * math.sqrt(len(held_out)), len(held_out) / 2)
         # Branches make a program's length vary. Traces that were aligned on their end, as in the
         # paper, would lose that to the longer part before it.
         end = slice(-max(len(waveform.values) // 100, _SHORTEST_END), None)
         given, moved = (
-            t[:, end].var(axis=0).sum() for t in (judging, waveform.align(judging, shifts))
+            t[:, end].var(axis=0).sum() for t in (held_out, waveform.align(held_out, shifts))
         )
         return waveform if is_real and given >= moved / 4 else None
 

@@ -10,7 +10,7 @@ _SAME_CONFIDENCE = 0.05
 
 
 class Mismatch(NamedTuple):
-    """A shadow's accuracies less the target's, and the same of how far its winning logits lead.
+    """A shadow's accuracies and `confidence`, less the target's.
 
     A BitNetMCU header does not show how sure it is, and so gives no `confidence`.
     """
@@ -22,7 +22,10 @@ class Mismatch(NamedTuple):
 
 @final
 class EpochSearch:
-    """An epoch has `steps`, and the target has `train_accuracy`. The caller fills `tried`."""
+    """Proposes numbers of epochs, for which the caller trains a shadow and fills `tried`.
+
+    An epoch has `steps`, and the target has `train_accuracy`.
+    """
 
     def __init__(self, steps: int, train_accuracy: float) -> None:
         self._most = max(min(_MOST_EPOCHS, _MOST_STEPS // steps), 2 * _FIRST_EPOCHS)
@@ -31,10 +34,11 @@ class EpochSearch:
 
     @property
     def best(self) -> int:
-        """Accuracy stops rising long before a model stops growing sure of itself.
+        """The number of epochs at which the shadow matches the target best.
 
-        So of lengths that match equally well, the one wins that is as sure as the target. Where
-        that is unknown, the longest does: too long a training errs towards a leak.
+        Accuracy stops rising long before confidence does. So of lengths that match equally well,
+        the one wins that is as sure as the target. Where that is unknown, the longest does: too
+        long a training errs towards a leak.
         """
 
         def distance(epochs: int) -> float:

@@ -31,7 +31,7 @@ class Trained(NamedTuple):
 
 
 class Accuracies(NamedTuple):
-    """On members and on non-members, each with its interval."""
+    """A model's accuracy on members and on non-members, each with its interval."""
 
     train: tuple[float, Interval]
     test: tuple[float, Interval]

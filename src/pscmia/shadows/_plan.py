@@ -49,7 +49,7 @@ def load_inputs(source: str, reading: Reading, shape: tuple[int, ...] | None, ow
 @final
 @dataclass(frozen=True)
 class Plan:
-    """All that can be settled, and refused, before anything is written.
+    """An audit's data, split and architecture, all checked before anything is written.
 
     `data` holds the int8 inputs. `given` are the models that came trained, and `aside` is the split
     around such a target.
@@ -124,7 +124,7 @@ class Plan:
 
     @property
     def recipe(self) -> Recipe:
-        """How models are trained, but for the length if that `searches_epochs`."""
+        """The training recipe. If the plan `searches_epochs`, its epochs are not final."""
         return recipe_for(None, self.graph.scheme.name, self.settings.training)
 
     def data_key(self) -> str:

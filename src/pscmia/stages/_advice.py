@@ -79,7 +79,7 @@ def _hardening_weaknesses(settings: Settings, traces: TraceSet, cycles: float) -
 
 
 def next_step(verdict: Verdict, settings: Settings, is_emulated: bool) -> str:
-    """Return one sentence or two of advice."""
+    """Return the report's advice on what the owner should do next."""
     training = "training with early stopping, weight decay or DP-SGD"
     if verdict is Verdict.LEAKS:
         return f"Audit again after {training}. `pscmia study defences` compares them."

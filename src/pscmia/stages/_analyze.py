@@ -11,24 +11,12 @@ from pscmia._arrays import Array
 from pscmia._tables import csv_bytes
 from pscmia.attacks import Sees
 from pscmia.chips import BOARDS
-from pscmia.evaluation import (
-    Finding,
-    Metrics,
-    PositiveControl,
-    Verdict,
-    epsilon_bound,
-    gate,
-    highest_auc,
-    judge,
-)
+from pscmia.evaluation import Verdict, epsilon_bound, gate
 from pscmia.experiment import (
     Attacker,
     Experiment,
-    all_clear_controls,
-    device_control,
+    judge_with_controls,
     negative_controls,
-    order_doubt,
-    records_control,
     trace_weaknesses,
 )
 from pscmia.leakage import SAMPLES_A_CYCLE
@@ -117,7 +105,9 @@ def _results(experiment: Experiment, settings: Settings) -> dict[str, Array]:
         split = prepared_membership(folder, rows)
         weaknesses += model_weaknesses(experiment, settings, split)
         is_our_split = not settings.model and np.array_equal(split[experiment.evaluated], member)
-    finding, positive_controls = _verdict(experiment, power, controls, weaknesses, settings.max_auc)
+    finding, positive_controls = judge_with_controls(
+        experiment, power, controls, weaknesses, settings.max_auc
+    )
     leaks = finding.verdict is Verdict.LEAKS
     exposed = _exposed(experiment, values[finding.attack]) if leaks and finding.attack else {}
     # A name, or a number that does more than count the rows, may be a person's.
@@ -194,40 +184,8 @@ def _results(experiment: Experiment, settings: Settings) -> dict[str, Array]:
     }
 
 
-def _verdict(
-    experiment: Experiment,
-    power: Mapping[str, Metrics],
-    negative: Mapping[str, Metrics],
-    weaknesses: list[str],
-    max_auc: float | None,
-) -> tuple[Finding, dict[str, PositiveControl]]:
-    """Return the finding, and the positive controls that it called for."""
-    controls, doubt = {"device": device_control(experiment)}, order_doubt(experiment)
-
-    # Measured traces that belong to other records also understate a leak that is found.
-    if (
-        controls["device"].passed
-        and experiment.has_models
-        and experiment.traces.source != "emulated"
-    ):
-        controls["records"] = records_control(experiment)
-
-    def finding() -> Finding:
-        failures = [each.detail for each in controls.values() if not each.passed]
-        known = [*failures, *weaknesses]
-        return judge(power, negative, experiment.sample, doubt=doubt, weaknesses=known)
-
-    first = finding()
-    if first.verdict is Verdict.NOT_DETECTED:
-        controls |= all_clear_controls(experiment, power, highest_auc(power)[1], controls)
-    elif max_auc and gate(max_auc, power, first).passed:
-        controls |= all_clear_controls(experiment, power, max_auc, controls)
-    final = finding()
-    caveats = [each.caveat for each in controls.values() if each.caveat and not final.weaknesses]
-    return final._replace(reason=" ".join([final.reason, *caveats])), controls
-
-
 def _count_the_rows(records: Array) -> bool:
+    """Return whether the records' numbers merely count the rows, and so name no one."""
     return records.dtype.kind == "i" and bool(records.max() <= len(records))
 
 
@@ -254,7 +212,10 @@ def _share_of_ceiling(experiment: Experiment, scores: Mapping[str, Array]) -> Sh
 def _localization(
     attacker: Attacker, start: int, layer_cycles: Mapping[str, int]
 ) -> LocalizationFigures:
-    """`start` is where the aligned part of a typical trace begins."""
+    """Return the KL peak and the layers' places.
+
+    `start` is where the aligned part of a typical trace begins.
+    """
     traces, divergence = attacker.traces, attacker.localisation.divergence
     peak = int(np.clip(start + divergence.argmax(), 0, traces.samples - 1))
     layers, stop = [], start + traces.length

@@ -19,7 +19,7 @@ from pscmia.traces import TraceStore
 
 
 class _Job(NamedTuple):
-    """All that some of a model's traces come from. It has no label and no membership."""
+    """What the emulator is given for some of a model's traces: no label, and no membership."""
 
     board: str
     repeats: int
@@ -70,7 +70,7 @@ def capture_emulated(
 
 
 def drop_emulated_traces(folder: RunFolder, keep: Collection[str] = ()) -> None:
-    """Free the space of traces that `capture_emulated` can make again, but for the keys `keep`."""
+    """Delete the folder's emulated trace stores, except those whose keys are in `keep`."""
     capture = folder.manifest.capture
     if capture and capture.source == "emulated":
         for model, key in capture.stores.items():

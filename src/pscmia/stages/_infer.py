@@ -22,7 +22,7 @@ from pscmia.models.importers import load_model
 @final
 @dataclass(frozen=True)
 class Inference:
-    """The raw integer `outputs`, a row a record. The rest is `None` without a board.
+    """The result of `infer`: raw integer `outputs`, and on a board the firmware's cost.
 
     `cycles` is the emulated mean of an inference.
     """

@@ -15,7 +15,7 @@ _FEWEST_ROWS = 24
 
 
 def check_samples(path: Path, traces: Traces, records: Records) -> None:
-    """Read as a sample, a column of membership or of record numbers would pose as a leak."""
+    """Refuse samples that hold membership or record numbers, which would pose as a leak."""
     known = records.membership != UNKNOWN
     chosen = example_rows(records.rows.model == TARGET, traces.samples) & known
     if chosen.sum() < _FEWEST_ROWS:

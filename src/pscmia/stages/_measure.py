@@ -91,13 +91,13 @@ def _adopt(folder: RunFolder, capture: Capture) -> None:
 
 
 def _show_one_signal(*traces: Array) -> bool:
-    """Clipped samples say nothing either way."""
+    """Return whether two captures agree, with their clipped samples ignored."""
     return agree(*(np.where(np.isfinite(e), e, e[np.isfinite(e)][:1].sum()) for e in traces))
 
 
 @final
 class _Job:
-    """One model's captures."""
+    """Captures, stores and averages the traces of one model."""
 
     def __init__(self, folder: RunFolder, model: str, inputs: Array) -> None:
         settings = folder.manifest.settings
@@ -187,7 +187,7 @@ class _Job:
 
     @staticmethod
     def _unclipped(shoot: Callable[[], Shot]) -> Shot:
-        """A record that always clips is stored as it is, and left out of the analysis."""
+        """Capture until no sample clips. A record that always clips is stored, and left out later."""
         shots = (retried(shoot) for _ in range(MOST_TRIES))
         for shot in shots:
             if np.isfinite(shot.trace).all():

@@ -28,8 +28,10 @@ class Rmia(ScoreAttack):
         return _ratio(*self._parts(target), self._a)
 
     def _parts(self, target: OutputEvidence) -> tuple[Array, Array]:
-        asked, labels = reference_logits(target), target.labels
-        usual = expit(asked.own_margins(labels).astype(np.float64)).mean(axis=0, where=asked.unseen)
+        """Return the true class's log-probability, and the references' mean probability."""
+        references, labels = reference_logits(target), target.labels
+        chances = expit(references.own_margins(labels).astype(np.float64))
+        usual = chances.mean(axis=0, where=references.unseen)
         return log_probabilities(target)[np.arange(len(labels)), labels], usual
 
 
