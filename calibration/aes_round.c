@@ -21,7 +21,7 @@ STEP sub_bytes(void)
 STEP shift_rows(void)
 {
     for (uint8_t row = 1; row < 4; row++) {
-        for (uint8_t turn = 0; turn < row; turn++) {
+        for (uint8_t step = 0; step < row; step++) {
             uint8_t first = state[row];
             state[row] = state[row + 4];
             state[row + 4] = state[row + 8];
@@ -31,7 +31,7 @@ STEP shift_rows(void)
     }
 }
 
-static uint8_t twice(uint8_t x)
+static uint8_t xtime(uint8_t x)
 {
     return (x << 1) ^ (-(x >> 7) & 0x1b);
 }
@@ -40,10 +40,10 @@ STEP mix_columns(void)
 {
     for (uint8_t *column = state; column < state + 16; column += 4) {
         uint8_t first = column[0], all = column[0] ^ column[1] ^ column[2] ^ column[3];
-        column[0] ^= all ^ twice(column[0] ^ column[1]);
-        column[1] ^= all ^ twice(column[1] ^ column[2]);
-        column[2] ^= all ^ twice(column[2] ^ column[3]);
-        column[3] ^= all ^ twice(column[3] ^ first);
+        column[0] ^= all ^ xtime(column[0] ^ column[1]);
+        column[1] ^= all ^ xtime(column[1] ^ column[2]);
+        column[2] ^= all ^ xtime(column[2] ^ column[3]);
+        column[3] ^= all ^ xtime(column[3] ^ first);
     }
 }
 

@@ -7,7 +7,7 @@ from typing import ClassVar
 from pscmia import EmulationError
 
 # 7.37 MHz over 230,400 baud.
-CYCLES_A_BIT = 32
+CYCLES_PER_BIT = 32
 
 
 class Pins(ABC):
@@ -96,7 +96,7 @@ class Stm32f3Pins(Pins):
     def _serial_works(self, pin: int, enable: int) -> bool:
         routed = self._field(_MODER, 2 * pin, 2), self._field(_AFRH, 4 * (pin - 8), 4)
         enabled = self._field(_CR1, 0) & self._field(_CR1, enable) == 1
-        timed = self._clock_external and self.registers[_BRR] == CYCLES_A_BIT
+        timed = self._clock_external and self.registers[_BRR] == CYCLES_PER_BIT
         return routed == (2, 7) and enabled and timed
 
 
@@ -149,7 +149,7 @@ class XmegaPins(Pins):
 
     def _serial_works(self, enable: int) -> bool:
         held = self.registers
-        timed = held[_CLK_CTRL] == 3 and 16 * (held[_BAUDCTRLA] + 1) == CYCLES_A_BIT
+        timed = held[_CLK_CTRL] == 3 and 16 * (held[_BAUDCTRLA] + 1) == CYCLES_PER_BIT
         return timed and held[_CTRLC] == 3 and bool(held[_CTRLB] & enable)
 
 

@@ -215,7 +215,7 @@ def test_full_costs_at_most_three_times_the_cycles():
 PROGRAM = """
 #include <stdio.h>
 #include "pscmia_model.h"
-int add, filter, copy, pool; /* The export has no such public names. */
+int add, conv_2d, maximum, pool; /* The export has no such public names. */
 int main(void) {
     int8_t input[PSCMIA_INPUTS];
     struct pscmia_result result;

@@ -19,19 +19,19 @@ from pscmia.models import Argmax, Dense, Graph, Layer, MaxPool, Rescale
 from pscmia.models.int8 import FullyConnected, Int8Layer
 
 _UNROLLED = 16
-_MOST_TURNS = 65_535
+_MAX_ITERATIONS = 65_535
 
 
 def config(graph: Graph, hardening: Hardening) -> str:
     """Return `config.h`."""
     shapes = graph.shapes()
     kinds = (Dense, FullyConnected) if hardening.mask else (Dense, FullyConnected, Rescale)
-    turns = [math.prod(shapes[each.name]) for each in graph.layers if isinstance(each, kinds)]
-    turns += [shapes[each.name][0] for each in graph.chain]
-    turns.append(math.prod(shapes[graph.logits]))
-    if hardening.shuffle and max(turns) > _MOST_TURNS:
-        raise InputError(f"shuffle takes layers of up to {_MOST_TURNS:,} neurons")
-    numbers = hardening._asdict() | {"most_turns": max(turns) if hardening.shuffle else 1}
+    iterations = [math.prod(shapes[each.name]) for each in graph.layers if isinstance(each, kinds)]
+    iterations += [shapes[each.name][0] for each in graph.chain]
+    iterations.append(math.prod(shapes[graph.logits]))
+    if hardening.shuffle and max(iterations) > _MAX_ITERATIONS:
+        raise InputError(f"shuffle takes layers of up to {_MAX_ITERATIONS:,} neurons")
+    numbers = hardening._asdict() | {"max_iterations": max(iterations) if hardening.shuffle else 1}
     return "".join(f"#define {name.upper()} {value:d}\n" for name, value in numbers.items())
 
 
@@ -52,18 +52,18 @@ def model_code(graph: Graph, hardening: Hardening) -> str:
     if chain := graph.chain:
         channels = graph.shapes()[chain[-1].name][0]
         steps[: len(chain)] = [
-            f"begin_turns({channels});",
+            f"begin_loop({channels});",
             f"unsigned channels = {channels};",
             # A short loop would be unrolled, and a mark can stand in one place only.
             *(['__asm__("" : "+r"(channels));'] if channels < _UNROLLED else []),
-            "for (unsigned turn = 0; turn < channels; turn++) {",
-            "    const unsigned channel = take_turn(turn);",
+            "for (unsigned iteration = 0; iteration < channels; iteration++) {",
+            "    const unsigned channel = loop_index(iteration);",
             *(f"    {step}" for step in steps[: len(chain)]),
             "}",
         ]
     if hardening.pad:
-        steps += ["model_kept = label;", "label = 0;", "pad();"]
-    late = "model_kept"
+        steps += ["model_saved_label = label;", "label = 0;", "pad();"]
+    late = "model_saved_label"
     if hardening.mask:
         late = f"unmasked_label({symbols.LABEL_SHARES}, {label_bits(graph)})"
     is_late = hardening.mask or hardening.pad
@@ -73,7 +73,7 @@ def model_code(graph: Graph, hardening: Hardening) -> str:
             f"KERNEL {kind} {name}[{length}];"
             for name, kind, length in dict.fromkeys(places.values())
         ),
-        *(["static volatile unsigned model_kept;"] if hardening.pad else []),
+        *(["static volatile unsigned model_saved_label;"] if hardening.pad else []),
         "KERNEL unsigned model_infer(void) {",
         "    unsigned label = 0;",
         *(f"    {step}" for step in steps),
@@ -120,7 +120,7 @@ def _call(graph: Graph, arrays: dict[str, Buffer], index: int, layer: Layer) -> 
             sources = ", ".join(arrays[name].name for name in layer.sources)
             return f"{kernel_and_constants(layer)[0]}({sources}, {weights}, {result})"
         case Argmax() if kind_read == "int8_t":
-            kernel = f"argmax({source}, {inputs})" if inputs > 1 else f"if_negative(-*{source}) & 1"
+            kernel = f"argmax({source}, {inputs})" if inputs > 1 else f"ct_negative(-*{source}) & 1"
             return f"label = {kernel}"
         case Rescale():
             return f"relu_rescale({source}, {inputs}, {result})"

@@ -25,7 +25,7 @@ def _parts(layer: int8.Int8Layer) -> tuple[str, list[np.typing.ArrayLike], bytes
             each = layer.weights.shape[3]
             group = each, shape[2] // (source[2] // each)
             return (
-                "filter",
+                "conv_2d",
                 [source, shape, layer.window, group, *_channels(layer)],
                 _weights(layer),
             )

@@ -1,13 +1,13 @@
-/* Without hardening, these have the branches on data that unprotected firmware has. */
+/* Without hardening, these kernels branch on data, as unprotected firmware does. */
 #include "kernels.h"
 
 void dense_8bit(const int8_t *input, const FLASH int8_t *weights, unsigned inputs,
                 unsigned outputs, int32_t *sums)
 {
     const FLASH int8_t *first = weights;
-    begin_turns(outputs);
-    for (unsigned turn = 0; turn < outputs; turn++) {
-        const unsigned o = take_turn(turn);
+    begin_loop(outputs);
+    for (unsigned iteration = 0; iteration < outputs; iteration++) {
+        const unsigned o = loop_index(iteration);
         if (SHUFFLE)
             weights = first + o * inputs;
         int32_t sum = 0;
@@ -21,9 +21,9 @@ void dense_2bit(const int8_t *input, const FLASH int8_t *weights, unsigned input
                 unsigned outputs, int32_t *sums)
 {
     const FLASH int8_t *first = weights;
-    begin_turns(outputs);
-    for (unsigned turn = 0; turn < outputs; turn++) {
-        const unsigned o = take_turn(turn);
+    begin_loop(outputs);
+    for (unsigned iteration = 0; iteration < outputs; iteration++) {
+        const unsigned o = loop_index(iteration);
         if (SHUFFLE)
             weights = first + o * row_bytes(inputs, 2);
         int32_t sum = 0;
@@ -41,9 +41,9 @@ void dense_2bit(const int8_t *input, const FLASH int8_t *weights, unsigned input
 void dense_levels(const int8_t *input, const FLASH int8_t *weights, unsigned inputs,
                   unsigned outputs, int32_t *sums, uint8_t bits)
 {
-    begin_turns(outputs);
-    for (unsigned turn = 0; turn < outputs; turn++) {
-        const unsigned o = take_turn(turn);
+    begin_loop(outputs);
+    for (unsigned iteration = 0; iteration < outputs; iteration++) {
+        const unsigned o = loop_index(iteration);
         struct row row = {weights + (2 << bits) + o * row_bytes(inputs, bits), 0, 0};
         int32_t sum = 0;
         for (unsigned i = 0; i < inputs; i++)
@@ -66,9 +66,9 @@ void convolve(const int32_t *plane, unsigned height, unsigned width, const FLASH
             const int32_t *row = plane + y * width + x;
             const FLASH int8_t *w = weights;
             int32_t sum = 0;
-            for (uint8_t down = 0; down < 3; down++, row += width, w += 3)
+            for (uint8_t tap_row = 0; tap_row < 3; tap_row++, row += width, w += 3)
                 sum += w[0] * row[0] + w[1] * row[1] + w[2] * row[2];
-            *output++ = CONSTANT_TIME ? (sum & ~if_negative(sum)) >> shift
+            *output++ = CONSTANT_TIME ? (sum & ~ct_negative(sum)) >> shift
                                       : sum < 0 ? 0 : sum >> shift;
         }
     }
@@ -79,7 +79,7 @@ void max_pool(const int32_t *plane, unsigned height, unsigned width, int32_t *ou
     for (unsigned y = 0; y + 1 < height; y += 2) {
         const int32_t *upper = plane + y * width, *lower = upper + width;
         for (unsigned x = 0; x + 1 < width; x += 2)
-            *output++ = larger(larger(upper[x], upper[x + 1]), larger(lower[x], lower[x + 1]));
+            *output++ = maximum(maximum(upper[x], upper[x + 1]), maximum(lower[x], lower[x + 1]));
     }
 }
 
@@ -89,19 +89,19 @@ static void rescale_in_constant_time(const int32_t *sums, unsigned count, int32_
                                      int8_t *output)
 {
     int32_t steps[5];
-    largest = larger(largest, 0);
+    largest = maximum(largest, 0);
     for (uint8_t step = 0, by = 16; by; step++, by >>= 1) {
-        steps[step] = if_negative(-(largest >> (6 + by)));
-        largest = chosen(steps[step], largest >> by, largest);
+        steps[step] = ct_negative(-(largest >> (6 + by)));
+        largest = ct_select(steps[step], largest >> by, largest);
     }
-    begin_turns(count);
-    for (unsigned turn = 0; turn < count; turn++) {
-        const unsigned i = take_turn(turn);
+    begin_loop(count);
+    for (unsigned iteration = 0; iteration < count; iteration++) {
+        const unsigned i = loop_index(iteration);
         /* One more bit at the bottom, to round with. */
-        uint32_t twice = (uint32_t)(sums[i] & ~if_negative(sums[i])) << 1;
+        uint32_t twice = (uint32_t)(sums[i] & ~ct_negative(sums[i])) << 1;
         for (uint8_t step = 0, by = 16; by; step++, by >>= 1)
-            twice = chosen(steps[step], twice >> by, twice);
-        output[i] = smaller((twice + 1) >> 1, 127);
+            twice = ct_select(steps[step], twice >> by, twice);
+        output[i] = minimum((twice + 1) >> 1, 127);
     }
 }
 
@@ -109,10 +109,10 @@ unsigned relu_rescale(const int32_t *sums, unsigned count, int8_t *output)
 {
     int32_t largest = INT32_MIN;
     unsigned best = 0;
-    begin_turns(count);
-    for (unsigned turn = 0; turn < count; turn++) {
-        const unsigned i = take_turn(turn);
-        CHALLENGE(largest, best, sums[i], i)
+    begin_loop(count);
+    for (unsigned iteration = 0; iteration < count; iteration++) {
+        const unsigned i = loop_index(iteration);
+        UPDATE_ARGMAX(largest, best, sums[i], i)
     }
     if (CONSTANT_TIME) {
         rescale_in_constant_time(sums, count, largest, output);
@@ -124,9 +124,9 @@ unsigned relu_rescale(const int32_t *sums, unsigned count, int8_t *output)
         shift++;
     int32_t half = ((int32_t)1 << shift) >> 1;
 
-    begin_turns(count);
-    for (unsigned turn = 0; turn < count; turn++) {
-        const unsigned i = take_turn(turn);
+    begin_loop(count);
+    for (unsigned iteration = 0; iteration < count; iteration++) {
+        const unsigned i = loop_index(iteration);
         if (sums[i] < 0) {
             output[i] = 0;
         } else {

@@ -14,16 +14,16 @@
 KERNEL void dense_8bit(const int8_t *input, const FLASH int8_t *weights, unsigned inputs,
                        unsigned outputs, int32_t *sums);
 
-/* The same with four weights a byte, the first on top: a sign bit, then m for 2m + 1. */
+/* dense_8bit with four weights per byte, high bits first: a sign bit, then 0 for 1 or 1 for 3. */
 KERNEL void dense_2bit(const int8_t *input, const FLASH int8_t *weights, unsigned inputs,
                        unsigned outputs, int32_t *sums);
 
-/* The same for any levels. 2^bits of them come first, as 16-bit numbers; then each weight's index
- * among them in 1, 2 or 4 bits, the first on top. */
+/* dense_8bit for weights from a table. `weights` starts with the table's 2^bits levels, as 16-bit
+ * numbers. Then comes each weight's index into it, in 1, 2 or 4 `bits`, high bits first. */
 KERNEL void dense_levels(const int8_t *input, const FLASH int8_t *weights, unsigned inputs,
                          unsigned outputs, int32_t *sums, uint8_t bits);
 
-/* The place in a row of such indices. */
+/* A cursor in a row of packed indices. `left` counts the unread bits of `packed`. */
 struct row {
     const FLASH int8_t *next;
     uint8_t packed, left;
@@ -53,15 +53,16 @@ static inline unsigned row_bytes(unsigned weights, uint8_t bits)
     return ((uint32_t)weights * bits + 7) >> 3;
 }
 
+/* Copies the int8 input into the 32-bit plane in which convolve and max_pool work. */
 KERNEL void widen(const int8_t *input, unsigned count, int32_t *plane);
 
 /* A 3 x 3 filter with no padding, ReLU, then a right shift. The output may be the plane itself. */
-KERNEL void convolve(const int32_t *plane, unsigned height, unsigned width, const FLASH int8_t *weights,
-                     unsigned shift, int32_t *output);
+KERNEL void convolve(const int32_t *plane, unsigned height, unsigned width,
+                     const FLASH int8_t *weights, unsigned shift, int32_t *output);
 
 /* The largest of each 2 x 2 values. The output may be the plane itself. */
 KERNEL void max_pool(const int32_t *plane, unsigned height, unsigned width, int32_t *output);
 
 /* ReLU, then the right shift that brings the largest sum into 7 bits, with rounding.
- * Returns the index of the largest sum; the first wins. */
+ * Returns the index of the largest sum; on a tie, the lowest. */
 KERNEL unsigned relu_rescale(const int32_t *sums, unsigned count, int8_t *output);

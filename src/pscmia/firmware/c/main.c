@@ -15,7 +15,7 @@ static enum status load(const struct packet *packet)
     return OK;
 }
 
-/* Adler-32. It tells the host which input ran, whatever happened on the line. */
+/* Adler-32. It tells the host which input ran, whatever errors the serial line had. */
 static void put_input_checksum(uint8_t *bytes)
 {
     const uint16_t prime = 65521;
@@ -32,13 +32,13 @@ static void put_input_checksum(uint8_t *bytes)
     bytes[3] = high >> 8;
 }
 
-__attribute__((noinline)) static unsigned marked_inference(void)
+NOINLINE static unsigned marked_inference(void)
 {
     MARK(mark_ready);
     unsigned label = model_infer();
     board_lower_trigger();
     MARK(mark_end);
-    /* The scope records on for a while, and sees nothing that depends on the input. */
+    /* Idle while the scope is still recording, so that it sees nothing input-dependent. */
     for (uint8_t pause = 0; pause < 200; pause++)
         __asm__ volatile("nop");
     MARK(mark_done);

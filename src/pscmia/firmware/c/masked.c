@@ -1,10 +1,10 @@
 #include "masked.h"
 
-#define MOST_LABEL_BITS 16
+#define MAX_LABEL_BITS 16
 
 /* Dense layers. */
 
-/* Makes whole blocks of zeros, each with fresh shares. */
+/* Fills the blocks for `count` values with fresh arithmetic shares of zero. */
 static void mask_zeros(struct block *blocks, unsigned count)
 {
     for (unsigned i = 0; i < blocks_for(count) * LANES; i++)
@@ -18,16 +18,16 @@ void mask_values(const int32_t *values, unsigned count, struct block *blocks)
         *share_of(blocks, i, 0) += values[i];
 }
 
-/* Adds a row's products with the plain `input`, or else with share k of `blocks`. */
+/* Adds to share k of `sums` the matrix times share k of `blocks`, or times the plain `input`. */
 __attribute__((always_inline)) static inline void
 add_rows(const int8_t *input, const struct block *blocks, uint8_t k, const struct matrix *matrix,
          uint8_t bits, struct block *sums)
 {
     const unsigned inputs = matrix->inputs, length = row_bytes(inputs, bits);
     const int zero_point = matrix->zero_point, top = (1 << (bits & 7)) - 1;
-    begin_turns(matrix->outputs);
-    for (unsigned turn = 0; turn < matrix->outputs; turn++) {
-        const unsigned o = take_turn(turn);
+    begin_loop(matrix->outputs);
+    for (unsigned iteration = 0; iteration < matrix->outputs; iteration++) {
+        const unsigned o = loop_index(iteration);
         struct row row = {matrix->rows + o * length, 0, 0};
         /* Blocks lie back to back, so a share of the next value is always three words on. */
         const uint32_t *share = (const uint32_t *)blocks + k;
@@ -72,26 +72,26 @@ void masked_dense(const int8_t *input, const struct block *blocks, const FLASH i
     masked_product(input, blocks, &matrix, sums);
 }
 
-/* The step between layers. */
+/* ReLU and rescaling between layers. */
 
-/* Shifts all values right by `by` if any has a bit from plane 6 + `by` up to `top`. The plane of the
- * sign stands for the one below plane 0, and so ends up with the bit that rounds. */
+/* Shifts all values right by `by` if any has a bit set from plane 6 + `by` up to `top`. After the
+ * ReLU the sign plane is free, so it keeps the last bit shifted out, for rounding. */
 static void shift_if_large(struct block *blocks, unsigned count, uint8_t by, uint8_t top)
 {
-    struct shared large, turned;
-    copy(&large, &nothing);
+    struct shared large, rotated;
+    masked_copy(&large, &masked_zero);
     for (unsigned b = 0; b < count; b++)
         for (uint8_t i = 6 + by; i < top; i++)
-            either(&large, &large, &blocks[b].word[i]);
+            masked_or(&large, &large, &blocks[b].word[i]);
     for (uint8_t lanes = 1; lanes < LANES; lanes <<= 1) {
-        turn_lanes(&turned, &large, lanes);
-        either(&large, &large, &turned);
+        rotate_lanes(&rotated, &large, lanes);
+        masked_or(&large, &large, &rotated);
     }
     for (unsigned b = 0; b < count; b++) {
         struct shared *plane = blocks[b].word;
-        replace(&plane[SIGN], &plane[by - 1], &large);
+        masked_select(&plane[SIGN], &plane[by - 1], &large);
         for (uint8_t i = 0; i < 6 + by; i++)
-            replace(&plane[i], i + by < top ? &plane[i + by] : &nothing, &large);
+            masked_select(&plane[i], i + by < top ? &plane[i + by] : &masked_zero, &large);
     }
 }
 
@@ -99,15 +99,15 @@ static void round_and_saturate(struct shared *plane)
 {
     struct shared *carry = &plane[SIGN], next;
     for (uint8_t i = 0; i < 7; i++) {
-        both(&next, &plane[i], carry);
-        differ(&plane[i], &plane[i], carry);
-        copy(carry, &next);
+        masked_and(&next, &plane[i], carry);
+        masked_xor(&plane[i], &plane[i], carry);
+        masked_copy(carry, &next);
     }
     /* A carry that is left over has made all seven bits zero. */
     for (uint8_t i = 0; i < 7; i++)
-        differ(&plane[i], &plane[i], carry);
+        masked_xor(&plane[i], &plane[i], carry);
     for (uint8_t i = 7; i < LANES; i++)
-        copy(&plane[i], &nothing);
+        masked_copy(&plane[i], &masked_zero);
 }
 
 void masked_rescale(struct block *blocks, unsigned count)
@@ -115,60 +115,61 @@ void masked_rescale(struct block *blocks, unsigned count)
     count = blocks_for(count);
     for (unsigned b = 0; b < count; b++) {
         struct shared *plane = blocks[b].word;
-        to_planes(&blocks[b]);
-        invert(&plane[SIGN]);
+        arithmetic_to_boolean(&blocks[b]);
+        masked_not(&plane[SIGN]);
         for (uint8_t i = 0; i < SIGN; i++)
-            both(&plane[i], &plane[i], &plane[SIGN]);
-        copy(&plane[SIGN], &nothing);
+            masked_and(&plane[i], &plane[i], &plane[SIGN]);
+        masked_copy(&plane[SIGN], &masked_zero);
     }
     for (uint8_t by = 16, top = SIGN; by; top = 6 + by, by >>= 1)
         shift_if_large(blocks, count, by, top);
     for (unsigned b = 0; b < count; b++) {
         round_and_saturate(blocks[b].word);
-        to_sums(&blocks[b]);
+        boolean_to_arithmetic(&blocks[b]);
     }
 }
 
-/* The argmax: a knock-out tournament. No secret is ever spread over all lanes. */
+/* The argmax: a knock-out tournament. No secret bit is ever broadcast to all lanes. */
 
-/* Each lane of `kept` meets lane + `by` of `other`, and takes its value and index if that is larger.
- * Both are unsigned, and may be the same. */
-static void play(struct shared *kept, struct shared *index, const struct shared *other,
-                 const struct shared *other_index, uint8_t bits, uint8_t by)
+/* Where lane j + `by` of `other` is larger than lane j of `kept`, its value and index replace those
+ * in `kept` and `index`. Values are unsigned bit planes, and `other` may be `kept` itself. */
+static void compare_and_select(struct shared *kept, struct shared *index,
+                               const struct shared *other, const struct shared *other_index,
+                               uint8_t bits, uint8_t by)
 {
-    struct shared loses, own, rival;
-    copy(&loses, &nothing);
+    struct shared is_less, inverted, rotated;
+    masked_copy(&is_less, &masked_zero);
     for (uint8_t i = 0; i < LANES; i++) {
-        copy(&own, &kept[i]);
-        invert(&own);
-        turn_lanes(&rival, &other[i], by);
-        carry_on(&loses, &own, &rival);
+        masked_copy(&inverted, &kept[i]);
+        masked_not(&inverted);
+        rotate_lanes(&rotated, &other[i], by);
+        masked_majority(&is_less, &inverted, &rotated);
     }
     for (uint8_t i = 0; i < LANES + bits; i++) {
-        turn_lanes(&rival, i < LANES ? &other[i] : &other_index[i - LANES], by);
-        replace(i < LANES ? &kept[i] : &index[i - LANES], &rival, &loses);
+        rotate_lanes(&rotated, i < LANES ? &other[i] : &other_index[i - LANES], by);
+        masked_select(i < LANES ? &kept[i] : &index[i - LANES], &rotated, &is_less);
     }
 }
 
 void masked_argmax(struct block *blocks, unsigned count, struct shared *label, uint8_t bits)
 {
-    static struct shared later[MOST_LABEL_BITS];
+    static struct shared block_index[MAX_LABEL_BITS];
     /* Adding 2^31 makes signed values compare as unsigned ones. The spare lanes stay zero. */
     for (unsigned i = 0; i < count; i++)
         *share_of(blocks, i, 0) += (uint32_t)1 << SIGN;
     for (unsigned b = 0; b < blocks_for(count); b++) {
-        struct shared *plane = blocks[b].word, *index = b ? later : label;
-        to_planes(&blocks[b]);
+        struct shared *plane = blocks[b].word, *index = b ? block_index : label;
+        arithmetic_to_boolean(&blocks[b]);
         for (uint8_t bit = 0; bit < bits; bit++) {
             uint32_t lanes = 0;
             for (uint8_t lane = LANES; lane--;)
                 lanes = lanes << 1 | ((b * LANES + lane) >> bit & 1);
-            split(&index[bit], lanes);
+            mask_word(&index[bit], lanes);
         }
         for (uint8_t by = 1; by < LANES && b * LANES + by < count; by <<= 1)
-            play(plane, index, plane, index, bits, by);
+            compare_and_select(plane, index, plane, index, bits, by);
         if (b)
-            play(blocks->word, label, plane, index, bits, 0);
+            compare_and_select(blocks->word, label, plane, index, bits, 0);
     }
 }
 
@@ -176,6 +177,6 @@ unsigned unmasked_label(const struct shared *label, uint8_t bits)
 {
     unsigned index = 0;
     while (bits--)
-        index = index << 1 | (joined(&label[bits]) & 1);
+        index = index << 1 | (unmask_word(&label[bits]) & 1);
     return index;
 }

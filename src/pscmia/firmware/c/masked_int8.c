@@ -2,14 +2,14 @@
 
 static struct block scratch;
 
-/* Constants are no secret, so their planes need no gate that costs randomness. */
+/* Shares a public constant. It is no secret, so this spends no randomness. */
 static void public_plane(struct shared *result, uint32_t lanes)
 {
-    copy(result, &nothing);
+    masked_copy(result, &masked_zero);
     result->share[0] = lanes;
 }
 
-SEPARATE static void in_lanes(struct shared *result, const struct shared *a, uint32_t lanes)
+NOINLINE static void and_public(struct shared *result, const struct shared *a, uint32_t lanes)
 {
     FOR_EACH_SHARE(k)
         result->share[k] = a->share[k] & lanes;
@@ -17,7 +17,7 @@ SEPARATE static void in_lanes(struct shared *result, const struct shared *a, uin
 
 enum constant { FACTOR, RIGHT_SHIFT, SHIFTS_RIGHT, BELOW_HALF };
 
-/* The lanes whose channel has `bit` set in a constant. */
+/* Bitslices a constant of each channel's multiplier: returns the plane of its bit number `bit`. */
 static uint32_t lanes_with(const FLASH struct channel *channels, uint8_t count, enum constant which,
                            uint8_t bit)
 {
@@ -34,59 +34,61 @@ static uint32_t lanes_with(const FLASH struct channel *channels, uint8_t count, 
 }
 
 /* scratch = values x factor / 2^31, rounding half up: add and halve, for each bit of the factor. */
-static void multiply(const struct shared *plane, const FLASH struct channel *channels, uint8_t count)
+static void masked_high_multiply(const struct shared *plane, const FLASH struct channel *channels,
+                                 uint8_t count)
 {
     struct shared *sum = scratch.word, carry, term, dropped;
     for (uint8_t i = 0; i < LANES; i++)
-        split(&sum[i], 0);
+        mask_word(&sum[i], 0);
     for (uint8_t bit = 0; bit < 31; bit++) {
         const uint32_t lanes = lanes_with(channels, count, FACTOR, bit);
-        split(&carry, bit == 30 ? UINT32_MAX : 0);
+        mask_word(&carry, bit == 30 ? UINT32_MAX : 0);
         for (uint8_t i = 0; i < LANES; i++) {
-            in_lanes(&term, &plane[i], lanes);
-            add_bits(i ? &sum[i - 1] : &dropped, &carry, &sum[i], &term);
+            and_public(&term, &plane[i], lanes);
+            masked_full_adder(i ? &sum[i - 1] : &dropped, &carry, &sum[i], &term);
         }
-        differ(&sum[SIGN], &sum[SIGN], &carry);
-        differ(&sum[SIGN], &sum[SIGN], &term);
+        masked_xor(&sum[SIGN], &sum[SIGN], &carry);
+        masked_xor(&sum[SIGN], &sum[SIGN], &term);
     }
 }
 
 /* values = scratch / 2^right, rounding half away from zero. */
-static void halve(struct shared *plane, const FLASH struct channel *channels, uint8_t count)
+static void masked_rounding_shift(struct shared *plane, const FLASH struct channel *channels,
+                                  uint8_t count)
 {
     struct shared carry, term, sign;
-    copy(&carry, &scratch.word[SIGN]);
-    invert(&carry);
-    in_lanes(&carry, &carry, lanes_with(channels, count, SHIFTS_RIGHT, 0));
+    masked_copy(&carry, &scratch.word[SIGN]);
+    masked_not(&carry);
+    and_public(&carry, &carry, lanes_with(channels, count, SHIFTS_RIGHT, 0));
     for (uint8_t i = 0; i < LANES; i++) {
-        split(&term, lanes_with(channels, count, BELOW_HALF, i));
-        add_bits(&plane[i], &carry, &scratch.word[i], &term);
+        mask_word(&term, lanes_with(channels, count, BELOW_HALF, i));
+        masked_full_adder(&plane[i], &carry, &scratch.word[i], &term);
     }
-    differ(&sign, &scratch.word[SIGN], &carry);
+    masked_xor(&sign, &scratch.word[SIGN], &carry);
     for (uint8_t bit = 0, by = 1; by < LANES; bit++, by <<= 1) {
         const uint32_t lanes = lanes_with(channels, count, RIGHT_SHIFT, bit);
         for (uint8_t i = 0; i < LANES; i++) {
-            in_lanes(&term, i + by < LANES ? &plane[i + by] : &sign, lanes);
-            in_lanes(&plane[i], &plane[i], ~lanes);
-            differ(&plane[i], &plane[i], &term);
+            and_public(&term, i + by < LANES ? &plane[i + by] : &sign, lanes);
+            and_public(&plane[i], &plane[i], ~lanes);
+            masked_xor(&plane[i], &plane[i], &term);
         }
     }
 }
 
-/* Values beyond `limit` become it: those above it if `is_upper`, else those below. */
-static void clamp(struct shared *plane, int32_t limit, uint8_t is_upper)
+/* values = min(values, limit) if `is_upper`, else max(values, limit). */
+static void masked_clamp(struct shared *plane, int32_t limit, uint8_t is_upper)
 {
-    struct shared beyond, own, bound;
-    copy(&beyond, &nothing);
+    struct shared beyond, value, bound;
+    masked_copy(&beyond, &masked_zero);
     for (uint8_t i = 0; i < LANES; i++) {
-        copy(&own, &plane[i]);
-        split(&bound, -(limit >> i & 1));
-        invert((i == SIGN) == is_upper ? &own : &bound);
-        carry_on(&beyond, &own, &bound);
+        masked_copy(&value, &plane[i]);
+        mask_word(&bound, -(limit >> i & 1));
+        masked_not((i == SIGN) == is_upper ? &value : &bound);
+        masked_majority(&beyond, &value, &bound);
     }
     for (uint8_t i = 0; i < LANES; i++) {
         public_plane(&bound, -(limit >> i & 1));
-        replace(&plane[i], &bound, &beyond);
+        masked_select(&plane[i], &bound, &beyond);
     }
 }
 
@@ -99,7 +101,7 @@ void masked_fully_connected(const int8_t *input, const struct block *blocks,
     matrix.levels = 0;
     matrix.inputs = c->inputs;
     matrix.outputs = c->outputs;
-    matrix.zero_point = c->ends.given;
+    matrix.zero_point = c->quant.input_zero;
     matrix.bits = c->bits;
     masked_product(input, blocks, &matrix, output);
     for (uint8_t k = 0; k < 2; k++) {
@@ -111,22 +113,22 @@ void masked_fully_connected(const int8_t *input, const struct block *blocks,
     }
     for (unsigned first = 0; first < matrix.outputs; first += LANES, output++) {
         const uint8_t count = matrix.outputs - first < LANES ? matrix.outputs - first : LANES;
-        to_planes(output);
-        multiply(output->word, c->channels + first, count);
-        halve(output->word, c->channels + first, count);
-        clamp(output->word, c->ends.low - c->ends.result, 0);
-        clamp(output->word, c->ends.high - c->ends.result, 1);
-        to_sums(output);
+        arithmetic_to_boolean(output);
+        masked_high_multiply(output->word, c->channels + first, count);
+        masked_rounding_shift(output->word, c->channels + first, count);
+        masked_clamp(output->word, c->quant.low - c->quant.output_zero, 0);
+        masked_clamp(output->word, c->quant.high - c->quant.output_zero, 1);
+        boolean_to_arithmetic(output);
     }
 }
 
 void masked_logistic(struct block *block, const FLASH void *constants)
 {
     const FLASH struct table *c = constants;
-    int32_t largest = -129 - c->ends.given;
+    int32_t largest = -129 - c->quant.input_zero;
     for (unsigned code = 0; code < 256; code++)
         largest += c->table[code] <= 0;
-    /* All other lanes hold shares of zero, so turning them by one makes room. */
+    /* All other lanes hold shares of zero, so a rotation by one lane frees lane 0. */
     for (uint8_t k = 0; k < 2; k++) {
         uint32_t last = *share_of(block, LANES - 1, k);
         for (uint8_t lane = LANES - 1; lane; lane--)

@@ -37,7 +37,7 @@ enum status serial_receive(struct packet *packet)
 
 void serial_send(uint8_t command, const uint8_t *data, uint8_t length)
 {
-    uint8_t frame[MOST_DATA + 5], end = length + 4;
+    uint8_t frame[MAX_DATA_BYTES + 5], end = length + 4;
     frame[0] = 0;
     frame[1] = command;
     frame[2] = length;

@@ -3,16 +3,16 @@
 
 #include <stdint.h>
 
-#define MOST_DATA 66
+#define MAX_DATA_BYTES 66
 
 enum status { OK, BAD_COMMAND, BAD_CRC, BAD_LENGTH = 4, BAD_FRAME };
 
 struct packet {
     uint8_t command, option, length;
-    uint8_t data[MOST_DATA + 1]; /* The CRC follows the data. */
+    uint8_t data[MAX_DATA_BYTES + 1]; /* The CRC follows the data. */
 };
 
-/* Waits for the next frame that is not empty. A zero always ends one, so a fault never lasts. */
+/* Waits for the next frame that is not empty. Every zero ends a frame, so errors do not persist. */
 enum status serial_receive(struct packet *packet);
 
 void serial_send(uint8_t command, const uint8_t *data, uint8_t length);

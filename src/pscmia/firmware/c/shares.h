@@ -1,14 +1,14 @@
-/* Gates on random shares.
+/* Masked gates, and the conversions between arithmetic and Boolean masking.
  *
- * Dense layers work on two shares that add up to the value, modulo 2^32. For all else, 32 values at
- * a time become 32 planes: plane i holds bit i of each, in three shares that XOR to it. Two shares
- * that follow each other through a register or a bus then still show nothing. */
+ * Dense layers use two arithmetic shares, which add up to the value modulo 2^32. All else is
+ * bitsliced: plane i holds bit i of 32 values, one per lane, as three Boolean shares. With three,
+ * the transition between two shares in a register or on a bus still reveals nothing. */
 #pragma once
 
 #include "hardening.h"
 
 #define LANES 32
-#define SIGN 31
+#define SIGN 31 /* The plane of the sign bits. */
 
 #ifdef __AVR__
 #define UNROLLED
@@ -16,49 +16,51 @@
 #define UNROLLED _Pragma("GCC unroll 3")
 #endif
 #define FOR_EACH_SHARE(k) UNROLLED for (uint8_t k = 0; k < 3; k++)
-#define SEPARATE __attribute__((noinline))
 
 struct shared {
     uint32_t share[3];
 };
 
-/* Between kernels, value j of a block is word[j].share[0] + word[j].share[1]. */
+/* 32 values. Between kernels, value j is word[j].share[0] + word[j].share[1]; after
+ * arithmetic_to_boolean, word[i] is plane i. */
 struct block {
     struct shared word[LANES];
 };
 
-static const struct shared nothing = {{0, 0, 0}};
+static const struct shared masked_zero = {{0, 0, 0}};
 
 /* A result may be one of the operands. */
-KERNEL void copy(struct shared *result, const struct shared *a);
-KERNEL void differ(struct shared *result, const struct shared *a, const struct shared *b);
-KERNEL void both(struct shared *result, const struct shared *a, const struct shared *b);
-KERNEL void either(struct shared *result, const struct shared *a, const struct shared *b);
+KERNEL void masked_copy(struct shared *result, const struct shared *a);
+KERNEL void masked_xor(struct shared *result, const struct shared *a, const struct shared *b);
+KERNEL void masked_and(struct shared *result, const struct shared *a, const struct shared *b);
+KERNEL void masked_or(struct shared *result, const struct shared *a, const struct shared *b);
 
-static inline void invert(struct shared *a)
+static inline void masked_not(struct shared *a)
 {
     a->share[0] = ~a->share[0];
 }
 
-/* `kept` becomes `other` in the lanes of `condition`. */
-KERNEL void replace(struct shared *kept, const struct shared *other, const struct shared *condition);
+/* `kept` becomes `other` in the lanes where `condition` is 1. */
+KERNEL void masked_select(struct shared *kept, const struct shared *other,
+                          const struct shared *condition);
 
-/* `carry` becomes the majority of the three. */
-KERNEL void carry_on(struct shared *carry, const struct shared *a, const struct shared *b);
+/* `carry` becomes the carry out of a + b + carry, which is their majority. */
+KERNEL void masked_majority(struct shared *carry, const struct shared *a, const struct shared *b);
 
-/* One step of an addition: `sum` gets the lowest bit of the three, and `carry` the other. */
-KERNEL void add_bits(struct shared *sum, struct shared *carry, const struct shared *a,
-                     const struct shared *b);
+/* `sum` becomes the low bit of a + b + carry, and `carry` the high bit. */
+KERNEL void masked_full_adder(struct shared *sum, struct shared *carry, const struct shared *a,
+                              const struct shared *b);
 
-/* Lane j takes the content of lane j + by, around the end. */
-KERNEL void turn_lanes(struct shared *result, const struct shared *a, uint8_t by);
+/* Lane j of the result is lane (j + by) % LANES of `a`. */
+KERNEL void rotate_lanes(struct shared *result, const struct shared *a, uint8_t by);
 
-KERNEL void split(struct shared *result, uint32_t value);
-KERNEL uint32_t joined(const struct shared *a);
+/* Split a plain word into three fresh Boolean shares, and recombine them. */
+KERNEL void mask_word(struct shared *result, uint32_t value);
+KERNEL uint32_t unmask_word(const struct shared *a);
 
-/* From sums of two shares to planes, and back. */
-KERNEL void to_planes(struct block *block);
-KERNEL void to_sums(struct block *block);
+/* Convert a block in place from arithmetic shares to bit planes in Boolean shares, and back. */
+KERNEL void arithmetic_to_boolean(struct block *block);
+KERNEL void boolean_to_arithmetic(struct block *block);
 
 static inline unsigned blocks_for(unsigned count)
 {

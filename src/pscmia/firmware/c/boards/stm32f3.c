@@ -38,7 +38,8 @@
 #define USART1_RDR 0x40013824
 #define USART1_TDR 0x40013828
 
-enum { CLOCK_HSE = 1, MODE_OUTPUT = 1, MODE_ALTERNATE = 2, FUNCTION_USART1 = 7, CYCLES_A_BIT = 32 };
+enum { CLOCK_HSE = 1, MODE_OUTPUT = 1, MODE_ALTERNATE = 2, FUNCTION_USART1 = 7 };
+enum { CYCLES_PER_BIT = 32 };
 
 #define REGISTER(address) (*(volatile uint32_t *)(address))
 
@@ -64,7 +65,7 @@ void board_start(void)
                              MODE_ALTERNATE << GPIOA_MODER_MODER10 |
                              MODE_OUTPUT << GPIOA_MODER_MODER12;
 
-    REGISTER(USART1_BRR) = CYCLES_A_BIT;
+    REGISTER(USART1_BRR) = CYCLES_PER_BIT;
     /* Otherwise a byte that arrives during an inference would block the receiver. */
     REGISTER(USART1_CR3) = 1u << USART1_CR3_OVRDIS;
     REGISTER(USART1_CR1) = 1u << USART1_CR1_UE | 1u << USART1_CR1_RE | 1u << USART1_CR1_TE;

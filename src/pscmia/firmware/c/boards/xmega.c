@@ -30,7 +30,7 @@
 #define USART_CHSIZE_8BIT_gc 0x03
 #define USARTC0_BAUDCTRLA 0x08a6
 
-enum { CYCLES_A_BIT = 32 };
+enum { CYCLES_PER_BIT = 32 };
 
 #define REGISTER(address) (*(volatile uint8_t *)(address))
 
@@ -53,7 +53,7 @@ void board_start(void)
     REGISTER(PORTC_OUTSET) = PIN3_bm;
     REGISTER(PORTC_DIRSET) = PIN3_bm;
 
-    REGISTER(USARTC0_BAUDCTRLA) = CYCLES_A_BIT / 16 - 1;
+    REGISTER(USARTC0_BAUDCTRLA) = CYCLES_PER_BIT / 16 - 1;
     REGISTER(USARTC0_CTRLC) = USART_CHSIZE_8BIT_gc;
     REGISTER(USARTC0_CTRLB) = USART_RXEN_bm | USART_TXEN_bm;
 }

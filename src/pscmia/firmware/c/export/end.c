@@ -9,7 +9,7 @@ void pscmia_infer(const int8_t *input, const uint8_t *seed, struct pscmia_result
     result->words[0] = model_label();
 #elif MASK
     for (uint8_t bit = 0; bit < PSCMIA_LABEL_WORDS / 3; bit++)
-        copy((struct shared *)result->words + bit, &model_label_shares[bit]);
+        masked_copy((struct shared *)result->words + bit, &model_label_shares[bit]);
 #endif
 }
 

@@ -21,7 +21,7 @@ struct pscmia_result {
  * undoes shuffle, delay and mask. A model with none of those does not read it. */
 void pscmia_infer(const int8_t *input, const uint8_t *seed, struct pscmia_result *result);
 
-/* Returns the class. This joins the shares, so it and all that you then do with the class can leak. */
+/* Returns the class. This unmasks it, so this call and any later use of the class can leak. */
 unsigned pscmia_label(const struct pscmia_result *result);
 
 #ifdef __cplusplus
