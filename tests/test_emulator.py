@@ -159,7 +159,7 @@ def test_the_xmegas_cycles_follow_its_manual(body, cycles):
         ("movs r1, #1; cmp r1, #2; movs.w r2, #0x80000000; adc r1, #0", 2),
     ],
 )
-def test_what_ghidra_describes_wrongly_is_mended(body, expected):
+def test_what_ghidra_describes_wrongly_is_corrected(body, expected):
     machine, _ = machine_for(f"{body}; nop")
     assert machine.trace("done").instructions[-1]["r1"] == expected
 

@@ -1,4 +1,4 @@
-"""Run real machine code, and model the power that it draws."""
+"""Run a chip's machine code, and record its switching activity cycle by cycle."""
 
 from pscmia.emulator._core import Core as Core
 from pscmia.emulator._machine import (

@@ -14,20 +14,18 @@ _Operation = Callable[..., ir.Value]
 
 
 def resize(builder: ir.IRBuilder, value: ir.Value, kind: ir.IntType) -> ir.Value:
-    """Cut `value` down to `kind`, or fill it up with zeros."""
+    """Truncate or zero-extend `value` to `kind`."""
     return (builder.trunc if value.type.width > kind.width else builder.zext)(value, kind)
 
 
 def is_supported(op: Op) -> bool:
-    """Return whether `evaluate` knows `op`."""
-    return (op.detail or op.code) in _OPERATIONS
+    """Return whether `op` can be evaluated, or has no effect on the emulated state."""
+    return (op.detail or op.code) in _OPERATIONS or op.detail in _NO_OPS
 
 
-def evaluate(builder: ir.IRBuilder, op: Op, inputs: list[ir.Value]) -> ir.Value | None:
-    """Return the result of `op` in the size of its output, if it has one."""
-    if op.output is None:
-        return None
-    kind = ir.IntType(8 * op.output.size)
+def evaluate(builder: ir.IRBuilder, op: Op, inputs: list[ir.Value], size: int) -> ir.Value:
+    """Return the result of `op` as an integer of `size` bytes."""
+    kind = ir.IntType(8 * size)
     if op.code == "INT_SEXT":
         return builder.sext(inputs[0], kind)
     return resize(builder, _OPERATIONS[op.detail or op.code](builder, *inputs), kind)
@@ -80,10 +78,6 @@ def _compare(how: str, *, signed: bool = False) -> _Operation:
     )
 
 
-def _nothing(*_: object) -> None:
-    return None
-
-
 _OPERATIONS: dict[str, _Operation] = {
     "COPY": lambda _, value: value,
     "INT_ZEXT": lambda _, value: value,
@@ -119,14 +113,16 @@ _OPERATIONS: dict[str, _Operation] = {
     "INT_SBORROW": partial(_overflows, "ssub"),
     "POPCOUNT": ir.IRBuilder.ctpop,
     "LZCOUNT": lambda builder, value: builder.ctlz(value, ir.IntType(1)(0)),
-    # What Ghidra leaves to its user, by the name of the CALLOTHER.
+    # Ghidra's user-defined ops (CALLOTHER), by name.
     "SignedSaturate": partial(_saturate, True),
     "UnsignedSaturate": partial(_saturate, False),
     "SignedDoesSaturate": partial(_saturates, True),
     "UnsignedDoesSaturate": partial(_saturates, False),
-    "setISAMode": _nothing,
-    "HintPreloadData": _nothing,
-    "DataMemoryBarrier": _nothing,
-    "DataSynchronizationBarrier": _nothing,
-    "InstructionSynchronizationBarrier": _nothing,
+}
+_NO_OPS = {
+    "setISAMode",
+    "HintPreloadData",
+    "DataMemoryBarrier",
+    "DataSynchronizationBarrier",
+    "InstructionSynchronizationBarrier",
 }

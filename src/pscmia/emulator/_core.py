@@ -22,15 +22,15 @@ class Core:
         registers: The registers whose transitions draw power.
         status: The other registers that a program can observe.
         spaces: Where each of the language's memory spaces lies among the ELF file's addresses.
-        code_unit: Bytes a step of the program counter.
-        fetch_bytes: Bytes a fetch. A skipped instruction takes a cycle for each of its fetches.
+        code_unit: Bytes per step of the program counter.
+        fetch_bytes: Bytes per fetch. A skipped instruction takes a cycle for each of its fetches.
         reset: Maps the start of the flash to the first address and the registers after a reset.
         cycles: Patterns for "mnemonic operands", and the cycles that they take beyond one for each
             memory access. The first match holds; without a match it is one cycle.
         refill_cycles: The further cycles of a taken branch.
-        correct: Mends an instruction that Ghidra describes wrongly.
-        stand_in: For an instruction whose condition Ghidra loses, the encoding of another as long.
-            That is lifted in its place too, and lends it the condition.
+        correct: Corrects an instruction that Ghidra describes wrongly.
+        condition_proxy: For an instruction whose condition Ghidra drops, the encoding of a no-op
+            of equal length. The no-op is lifted at the same address, and supplies the condition.
     """
 
     language: str
@@ -43,7 +43,7 @@ class Core:
     cycles: tuple[tuple[str, int], ...]
     refill_cycles: int
     correct: Callable[[Instruction], Instruction] = lambda instruction: instruction
-    stand_in: Callable[[Instruction], bytes | None] = lambda _: None
+    condition_proxy: Callable[[Instruction], bytes | None] = lambda _: None
 
     @cached_property
     def varnodes(self) -> dict[str, Varnode]:
@@ -56,10 +56,10 @@ class Core:
 
     @property
     def visible(self) -> tuple[str, ...]:
-        """`registers`, then `status`."""
+        """All registers that a program can observe: `registers`, then `status`."""
         return self.registers + self.status
 
     def own_cycles(self, instruction: Instruction) -> int:
-        """Look an instruction up in `cycles`."""
+        """Return the cycles of `instruction` without its memory accesses or a pipeline refill."""
         text = f"{instruction.mnemonic} {instruction.operands}"
         return next((n for pattern, n in self.cycles if re.fullmatch(pattern, text)), 1)

@@ -13,7 +13,7 @@ FUNCTION = "run"
 
 @final
 class Frame:
-    """Wraps `int64 run(int64 *slots)`. `builder` stands wherever code is being added."""
+    """Wraps `int64 run(int64 *slots)`. `builder` is positioned where code is being added."""
 
     def __init__(self) -> None:
         self.module = ir.Module()
@@ -47,27 +47,22 @@ class Frame:
         self.builder.store(value, pointer, align=1)
 
     def get(self, slot: Slot, kind: ir.Type = WORD) -> ir.Value:
-        """Read a word of the argument."""
+        """Read one of the function's `slots`."""
         return self.load(self.at(self._function.args[0], 8 * slot), kind)
 
     def put(self, slot: Slot, value: ir.Value) -> None:
-        """Write a word of the argument."""
+        """Write one of the function's `slots`."""
         self.store(value, self.at(self._function.args[0], 8 * slot))
 
     def fail(self, status: Status, address: int) -> None:
-        """End the block with a fault. Nothing is saved, so the hot path keeps nothing alive."""
+        """End the block with a fault. It saves no register, so none stays live for its sake."""
         self.put(Slot.PC, WORD(address))
         self.builder.ret(WORD(int(status)))
-
-    def fail_if(self, condition: ir.Value, status: Status, address: int) -> None:
-        """Fail where `condition` holds, and go on otherwise."""
-        with self.builder.if_then(condition, likely=False):
-            self.fail(status, address)
 
 
 @final
 class Cells:
-    """Local variables for varnodes of one space. Varnodes that overlap share a variable."""
+    """Local variables for varnodes of one space. Overlapping varnodes share one: a cell."""
 
     def __init__(self, frame: Frame, varnodes: Iterable[Varnode]) -> None:
         self._frame = frame

@@ -1,4 +1,4 @@
-"""What the translated function and its caller agree on."""
+"""The calling convention between `Machine` and the translated function."""
 
 import ctypes
 from enum import IntEnum, auto
@@ -26,7 +26,7 @@ class Slot(IntEnum):
     RAM = auto()
     PERIPHERALS = auto()
     ACTIVITY = auto()
-    STEPS = auto()  # This and the next come back advanced past what was written.
+    STEPS = auto()  # STEPS and ACCESSES are advanced past the rows that the run wrote.
     ACCESSES = auto()
 
 
@@ -34,7 +34,7 @@ class Status(IntEnum):
     """Why the function returned."""
 
     PAUSED = 0
-    NEW_TARGET = auto()  # A computed jump to code that was not translated. It can go on.
+    NEW_TARGET = auto()  # A computed jump to code that was not translated. It is resumable.
     NOT_PAUSED = auto()  # The last run ended in a fault, so there is nowhere to start.
     OVER_BUDGET = auto()
     BAD_READ = auto()

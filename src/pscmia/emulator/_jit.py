@@ -10,7 +10,7 @@ import llvmlite.binding as llvm
 from pscmia.emulator._frame import FUNCTION
 from pscmia.emulator._lift import lift
 from pscmia.emulator._recorders import StepRecorder
-from pscmia.emulator._translate import Variant, translate
+from pscmia.emulator._translate import Translator, Variant
 
 _LOCK = threading.Lock()
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
@@ -18,7 +18,7 @@ _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 
 @final
 class Translation:
-    """A variant as machine code. `function` releases the GIL, and any thread may call it.
+    """A program as host code. `function` releases the GIL, and any thread may call it.
 
     The budget is checked in loops alone, so a run can pass it by up to `overrun` cycles.
     """
@@ -28,12 +28,12 @@ class Translation:
         self.instructions = lift(core, variant.code)
         # An op makes at most three accesses, through its two inputs and its output.
         self.overrun = sum(
-            3 * len(each.ops or ()) + core.own_cycles(each) + core.refill_cycles
+            3 * len(each.ops) + core.own_cycles(each) + core.refill_cycles
             for each in self.instructions.values()
         )
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
-        # The stream of steps is for checking, and optimising it takes longer than running it.
+        # Code that records every instruction takes longer to optimise than to run.
         level = 0 if issubclass(variant.recorder, StepRecorder) else 2
         machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
             cpu=llvm.get_host_cpu_name(),
@@ -41,7 +41,7 @@ class Translation:
             opt=level,
             jit=True,
         )
-        source = translate(variant, self.instructions)
+        source = Translator(variant, self.instructions).module()
         source.triple, source.data_layout = machine.triple, str(machine.target_data)
         module = llvm.parse_assembly(str(source))
         module.verify()

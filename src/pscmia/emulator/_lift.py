@@ -11,7 +11,9 @@ from pscmia.emulator._program import Span
 
 JUMPS = frozenset({"BRANCH", "CBRANCH", "CALL"})
 COMPUTED_JUMPS = frozenset({"BRANCHIND", "CALLIND", "RETURN"})
+CONTROL = JUMPS | COMPUTED_JUMPS
 
+_UNDEFINED = (Op("UNDEFINED", None, ()),)
 _SHORTEST_INSTRUCTION = 2
 _LONGEST_INSTRUCTION = 4
 
@@ -28,8 +30,8 @@ def lift(core: Core, code: tuple[Span, ...]) -> Mapping[int, Instruction]:
         at = 0
         while at < len(content):
             instruction = _lift_one(context, start + at, content[at : at + _LONGEST_INSTRUCTION])
-            if instruction.ops is not None and (other := core.stand_in(instruction)):
-                condition = _condition(_lift_one(context, start + at, other))
+            if proxy := core.condition_proxy(instruction):
+                condition = _condition(_lift_one(context, start + at, proxy))
                 instruction = instruction._replace(ops=(*condition, *instruction.ops))
             instructions[instruction.address] = core.correct(instruction)
             at += len(instruction.encoding)
@@ -37,23 +39,23 @@ def lift(core: Core, code: tuple[Span, ...]) -> Mapping[int, Instruction]:
 
 
 def likely_targets(instructions: Mapping[int, Instruction]) -> set[int]:
-    """Return where a computed jump is likely to lead: all that no instruction simply runs into."""
-    run_into = {
+    """Return the likely targets of computed jumps: the instructions after a jump or a gap."""
+    fallen_into = {
         each.following
         for each in instructions.values()
-        if each.ops is not None and not any(op.code in JUMPS | COMPUTED_JUMPS for op in each.ops)
+        if each.ops != _UNDEFINED and not any(op.code in CONTROL for op in each.ops)
     }
-    return set(instructions) - run_into
+    return set(instructions) - fallen_into
 
 
 def _condition(instruction: Instruction) -> tuple[Op, ...]:
-    """Return the ops that pass over the rest of it where its condition fails."""
-    ops = instruction.ops or ()
+    """Return the leading ops that skip a conditional instruction when its condition fails."""
+    ops = instruction.ops
     return ops[: next((at + 1 for at, op in enumerate(ops) if op.code == "CBRANCH"), 0)]
 
 
 def _lift_one(context: pypcode.Context, address: int, content: bytes) -> Instruction:
-    undecodable = Instruction(address, content[:_SHORTEST_INSTRUCTION], "undefined", "", None)
+    undecodable = Instruction(address, content[:_SHORTEST_INSTRUCTION], "undefined", "", _UNDEFINED)
     try:
         decoded = context.disassemble(content, address, max_instructions=1).instructions[0]
         translation = context.translate(content, address, max_instructions=1)

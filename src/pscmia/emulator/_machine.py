@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple, Protocol, final
 
 import numpy as np
@@ -25,7 +26,7 @@ from pscmia.emulator._recorders import (
 )
 from pscmia.emulator._translate import Variant
 
-# In cycles, and so at least as many instructions: seven seconds of a chip at 7.37 MHz.
+# The cycles after which a run counts as stuck: seven seconds of a chip at 7.37 MHz.
 BUDGET = 50_000_000
 _STEP_BUDGET = 2_000_000
 _ERASED = 0xFF
@@ -67,9 +68,10 @@ class Execution:
 
 @final
 class Machine:
-    """Starts from reset, and runs until one of the symbols `stops`. Use one machine a thread.
+    """An emulated chip, starting from reset. It is not thread-safe.
 
-    `peripherals` answers the accesses to their region, or says what happens without an answer.
+    `stops` are breakpoints: the symbols at which a run can pause.
+    `peripherals` serves the accesses to the peripheral region, or is the policy for them.
     `dead_ends` are stops that no run goes past; the code behind them is not translated.
 
     A fault raises `EmulationError`, after which the state is void until `restore`.
@@ -100,14 +102,13 @@ class Machine:
         for name, value in registers.items():
             _, offset, size = core.varnodes[name]
             self._registers[offset : offset + size] = list(value.to_bytes(size, "little"))
-        self._peripherals = peripherals
         self._peripheral_error: BaseException | None = None
         if not isinstance(peripherals, MmioPolicy):
-            self._callback = PeripheralCallback(self._serve)
+            self._callback = PeripheralCallback(partial(self._serve, peripherals))
             self._slots[Slot.PERIPHERALS] = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
         self._stops = {name: program.symbols[name].address for name in stops}
         ends = {name: program.symbols[name].address for name in dead_ends}
-        # Two names may stand for one place.
+        # A dead end at the address of a stop is an ordinary stop.
         dead = frozenset(ends.values()) - frozenset(self._stops.values())
         self._stops |= ends
         self._variant = Variant(
@@ -241,13 +242,12 @@ class Machine:
             ),
         }[status]
 
-    def _serve(self, address: int, size: int, is_write: int, value: int) -> int:
-        assert not isinstance(self._peripherals, MmioPolicy)
+    def _serve(self, mmio: Peripherals, address: int, size: int, is_write: int, value: int) -> int:
         try:
             if is_write:
-                self._peripherals.write(address, size, value)
+                mmio.write(address, size, value)
                 return 0
-            return self._peripherals.read(address, size) % (1 << 8 * size)
+            return mmio.read(address, size) % (1 << 8 * size)
         except BaseException as error:  # It cannot pass through machine code; `_call` raises it.
             self._peripheral_error = error
             return -1

@@ -24,7 +24,7 @@ class MmioPolicy(Enum):
 
 @final
 class Memory:
-    """Emits accesses."""
+    """Emits the LLVM IR of loads and stores."""
 
     def __init__(self, frame: Frame, memory: MemoryMap, mmio: MmioPolicy) -> None:
         self._frame = frame
@@ -47,7 +47,7 @@ class Memory:
         regions = [(region, host) for region, host in regions if space.holds(region.start)]
         for region, host in regions:
             last = region is regions[-1][0]
-            offset, missed = self._enter(region, address, size, likely=last)
+            offset, missed = self._check_bounds(region, address, size, likely=last)
             pointer = frame.at(host, builder.zext(offset, WORD))
             if value is None:
                 frame.store(frame.load(pointer, kind), result)
@@ -57,11 +57,11 @@ class Memory:
             builder.position_at_end(missed)
         mmio = self._mmio if space.holds(self._peripherals.start) else MmioPolicy.FAULT
         if mmio is MmioPolicy.DROP_WRITES and value is not None:
-            _, missed = self._enter(self._peripherals, address, size, likely=True)
+            _, missed = self._check_bounds(self._peripherals, address, size, likely=True)
             builder.branch(done)
             builder.position_at_end(missed)
         if mmio is MmioPolicy.CALL_HOST:
-            _, missed = self._enter(self._peripherals, address, size, likely=True)
+            _, missed = self._check_bounds(self._peripherals, address, size, likely=True)
             answer = self._call_host(address, size, value)
             if value is None:
                 frame.store(resize(builder, answer, kind), result)
@@ -72,10 +72,10 @@ class Memory:
         builder.position_at_end(done)
         return address, frame.load(result, kind)
 
-    def _enter(
+    def _check_bounds(
         self, region: Region, address: ir.Value, size: int, *, likely: bool
     ) -> tuple[ir.Value, ir.Block]:
-        """Go on where the access lies in `region`. Return its offset, and the block for a miss."""
+        """Emit a bounds check, and continue in its hit block. Return the offset and miss block."""
         builder = self._frame.builder
         offset = builder.sub(address, _ADDRESS(region.start))
         inside = builder.icmp_unsigned("<=", offset, _ADDRESS(region.size - size))

@@ -1,4 +1,4 @@
-"""P-code as plain values. Those of `pypcode` point into memory that it frees."""
+"""Ghidra's p-code as plain values. The objects of `pypcode` point into memory that it frees."""
 
 from typing import NamedTuple
 
@@ -25,15 +25,15 @@ class Op(NamedTuple):
 
 
 class Instruction(NamedTuple):
-    """A machine instruction. `ops` is `None` where the bytes could not be decoded."""
+    """A machine instruction. Bytes that cannot be decoded have the single op `UNDEFINED`."""
 
     address: int
     encoding: bytes
     mnemonic: str
     operands: str
-    ops: tuple[Op, ...] | None
+    ops: tuple[Op, ...]
 
     @property
     def following(self) -> int:
-        """The address just after it."""
+        """The address of the next instruction."""
         return self.address + len(self.encoding)

@@ -18,7 +18,7 @@ class Span(NamedTuple):
 
 
 class Symbol(NamedTuple):
-    """Where a name points, and the size of what lies there."""
+    """The address and size of an ELF symbol."""
 
     address: int
     size: int

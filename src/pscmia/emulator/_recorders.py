@@ -1,4 +1,4 @@
-"""What the translated code notes down as it runs: cycles, switching activity, or every step.
+"""What the translated code records as it runs: cycles, switching activity, or every step.
 
 An instruction spends one cycle on each memory access, then its own cycles. The last of them
 fetches the next instruction.
@@ -21,7 +21,7 @@ _FIELD = ir.IntType(32)
 
 
 class Recorder(ABC):
-    """The translator calls these as it emits an instruction."""
+    """Hooks that the translator calls for each instruction. Each emits the IR that records."""
 
     @abstractmethod
     def __init__(self, frame: Frame, core: Core, registers: Cells) -> None: ...
@@ -40,15 +40,15 @@ class Recorder(ABC):
 
     @abstractmethod
     def retire(self, cycles: int, fetched_bits: int) -> None:
-        """The instruction ends after `cycles` more. The next one differs in `fetched_bits`."""
+        """The instruction ends after `cycles` more. Fetching the next flips `fetched_bits` bits."""
 
     @abstractmethod
     def fetch(self, bits: ir.Value) -> None:
-        """Give `fetched_bits` after the fact, for a computed jump."""
+        """Set the last cycle's `fetched_bits`, once a computed jump's target is known."""
 
     @abstractmethod
     def save(self) -> None:
-        """The run pauses."""
+        """The run pauses: store its cycle count in `Slot.CYCLES`."""
 
 
 @final
@@ -85,7 +85,7 @@ class CycleRecorder(Recorder):
 
 
 class ActivityRecorder(Recorder):
-    """Writes two bytes a cycle: the bits that switch in the data path, and those in the fetch.
+    """Writes two bytes per cycle: the bits that switch in the data path, and those in the fetch.
 
     The data path counts the Hamming weight of the bus value, and the Hamming distance of every
     general register that changed. The fetch counts the distance between two encodings.
@@ -186,6 +186,6 @@ class StepRecorder(ActivityRecorder):
 
 @final
 class AddressRecorder(StepRecorder):
-    """The same without the registers, which take most of the time to translate."""
+    """A `StepRecorder` without the registers, which take most of the time to translate."""
 
     with_registers = False

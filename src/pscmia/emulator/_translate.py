@@ -14,14 +14,12 @@ from pscmia.emulator._arithmetic import evaluate, is_supported, resize
 from pscmia.emulator._core import Core
 from pscmia.emulator._frame import Cells, Frame
 from pscmia.emulator._interface import ANY_STOP, POINTER, WORD, Slot, Status
-from pscmia.emulator._lift import COMPUTED_JUMPS, JUMPS
+from pscmia.emulator._lift import COMPUTED_JUMPS, CONTROL, JUMPS
 from pscmia.emulator._memory import Memory, MmioPolicy
 from pscmia.emulator._memory_map import MemoryMap
 from pscmia.emulator._pcode import Instruction, Op, Varnode
 from pscmia.emulator._program import Span
 from pscmia.emulator._recorders import Recorder
-
-_CONTROL = JUMPS | COMPUTED_JUMPS
 
 
 @final
@@ -45,13 +43,8 @@ class Variant:
     targets: frozenset[int]
 
 
-def translate(variant: Variant, instructions: Mapping[int, Instruction]) -> ir.Module:
-    """Return the module that holds the function of `_interface`."""
-    return _Translator(variant, instructions).module()
-
-
 def _varnodes(instruction: Instruction, space: str) -> Iterator[Varnode]:
-    for op in instruction.ops or ():
+    for op in instruction.ops:
         yield from (v for v in (op.output, *op.inputs) if v is not None and v.space == space)
 
 
@@ -60,9 +53,9 @@ def _overlap(a: Varnode, b: Varnode) -> bool:
 
 
 def _read_before_written(instruction: Instruction) -> Iterator[Varnode]:
-    """Yield the registers through which an instruction learns of earlier ones."""
+    """Yield the registers that are live into `instruction`, which a pause must therefore save."""
     written = set()
-    for op in instruction.ops or ():
+    for op in instruction.ops:
         yield from (v for v in op.inputs if v.space == "register" and v not in written)
         written.add(op.output)
 
@@ -72,7 +65,9 @@ def _encoding(instruction: Instruction | None) -> int:
 
 
 @final
-class _Translator:
+class Translator:
+    """Emits the code that a run can reach. `module` returns the function of `_interface`."""
+
     def __init__(self, variant: Variant, instructions: Mapping[int, Instruction]) -> None:
         self._variant, self._instructions = variant, instructions
         core = self._core = variant.core
@@ -88,7 +83,7 @@ class _Translator:
         self._memory = Memory(frame, variant.memory, variant.mmio)
         self._recorder = variant.recorder(frame, core, self._registers)
         self._blocks: dict[int, ir.Block] = {}
-        self._waiting: list[int] = []
+        self._worklist: list[int] = []
         self._targets = set(variant.targets)
         # Where the run is about to go, and the encoding of the computed jump that leads there.
         self._destination, self._jump_encoding = frame.variable(WORD), frame.variable(WORD)
@@ -97,8 +92,8 @@ class _Translator:
 
     def module(self) -> ir.Module:
         self._emit_start()
-        while self._waiting:
-            self._emit_instruction(self._waiting.pop())
+        while self._worklist:
+            self._emit_instruction(self._worklist.pop())
         self._emit_dispatch()
         self._emit_pause()
         return self._frame.module
@@ -106,7 +101,7 @@ class _Translator:
     def _block(self, address: int) -> ir.Block:
         if address not in self._blocks:
             self._blocks[address] = self._frame.block()
-            self._waiting.append(address)
+            self._worklist.append(address)
         return self._blocks[address]
 
     def _emit_start(self) -> None:
@@ -173,10 +168,10 @@ class _Translator:
             frame.fail(Status.DEAD_END, address)
             return
         instruction = self._instructions.get(address)
-        ops = None if instruction is None else instruction.ops
-        if instruction is None or ops is None or not all(map(self._can_emit, ops)):
+        if instruction is None or not all(map(self._can_emit, instruction.ops)):
             frame.fail(Status.UNSUPPORTED, address)
             return
+        ops = instruction.ops
         self._temporaries = Cells(frame, _varnodes(instruction, "unique"))
         outputs = [op.output for op in ops if op.output is not None]
         written = [r for r in self._general if any(_overlap(r, output) for output in outputs)]
@@ -197,7 +192,7 @@ class _Translator:
                 continue
             if op is None:
                 self._leave(instruction, instruction.following, self._core.own_cycles(instruction))
-            elif op.code in _CONTROL:
+            elif op.code in CONTROL:
                 inner = blocks[labels[index]] if index in labels else None
                 self._emit_jump(instruction, op, inner, backwards=labels.get(index, 1e9) <= index)
             else:
@@ -206,7 +201,7 @@ class _Translator:
     def _can_emit(self, op: Op) -> bool:
         if op.code in ("LOAD", "STORE"):
             return op.detail in self._core.spaces
-        return op.code in _CONTROL or is_supported(op)
+        return op.code in CONTROL or is_supported(op)
 
     def _emit_operation(self, pc: int, op: Op) -> None:
         inputs = [self._read(pc, varnode) for varnode in op.inputs]
@@ -216,7 +211,7 @@ class _Translator:
             if op.code == "LOAD":
                 value = self._access(pc, op.detail, inputs[0], op.output.size, None)
             else:
-                value = evaluate(self._builder, op, inputs)
+                value = evaluate(self._builder, op, inputs, op.output.size)
             self._write(pc, op.output, value)
 
     def _emit_jump(
@@ -264,7 +259,8 @@ class _Translator:
         self._arrive(target)
 
     def _check_budget(self, pc: int) -> None:
-        self._frame.fail_if(self._recorder.over_budget(), Status.OVER_BUDGET, pc)
+        with self._builder.if_then(self._recorder.over_budget(), likely=False):
+            self._frame.fail(Status.OVER_BUDGET, pc)
 
     def _read(self, pc: int, varnode: Varnode) -> ir.Value:
         if varnode.space == "const":

@@ -1,6 +1,5 @@
 """The AVR core of an XMEGA with more than 128 KB of flash, and so 3-byte return addresses."""
 
-from collections.abc import Iterator
 from itertools import count
 
 from pscmia.emulator._core import Core
@@ -30,14 +29,14 @@ def _constant(value: int, size: int = 1) -> Varnode:
 
 
 class _Corrections:
-    """Rewrites the ops of one instruction. Each method names the fault that it mends."""
+    """Rewrites the ops of one instruction. Each method names the Ghidra error that it fixes."""
 
     def __init__(self, mnemonic: str) -> None:
         self._mnemonic = mnemonic
         self._offsets = count(_FIRST_TEMPORARY, 8)
         self._added: list[Op] = []
 
-    def apply(self, ops: tuple[Op, ...]) -> Iterator[Op]:
+    def apply(self, ops: tuple[Op, ...]) -> tuple[Op, ...]:
         half_carry = _HALF_CARRIES.get(self._mnemonic)
         old_carry = self._emit("COPY", _CARRY) if self._mnemonic == "adc" else _CARRY
         addend = next((op.inputs[0] for op in ops if op.code == "INT_CARRY"), None)
@@ -58,7 +57,7 @@ class _Corrections:
             self._added.append(op)
             if op.code == "LOAD" and op.output is not None and op.output.size == 3:
                 self._added.append(Op("COPY", op.output, (self._reversed(op.output),)))
-        yield from self._added
+        return tuple(self._added)
 
     def _emit(self, code: str, *inputs: Varnode) -> Varnode:
         result = Varnode("unique", next(self._offsets), inputs[0].size)
@@ -95,11 +94,7 @@ class _Corrections:
 
 
 def _correct(instruction: Instruction) -> Instruction:
-    if instruction.ops is None:
-        return instruction
-    return instruction._replace(
-        ops=tuple(_Corrections(instruction.mnemonic).apply(instruction.ops))
-    )
+    return instruction._replace(ops=_Corrections(instruction.mnemonic).apply(instruction.ops))
 
 
 # Cycles follow the XMEGA's column in the AVR Instruction Set Manual, for internal SRAM.

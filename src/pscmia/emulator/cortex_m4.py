@@ -17,8 +17,9 @@ def _reset(flash: bytes) -> tuple[int, dict[str, int]]:
 
 
 def _correct(instruction: Instruction) -> Instruction:
-    ops, name, is_wide = instruction.ops, instruction.mnemonic, len(instruction.encoding) == 4
-    if ops is None or not is_wide:
+    """Correct Ghidra's errors, all of which are in 32-bit encodings."""
+    ops, name = instruction.ops, instruction.mnemonic
+    if len(instruction.encoding) != 4:
         return instruction
     if name.startswith("ssat"):
         # Ghidra passes the encoded field, which is one less than the width in bits.
@@ -35,8 +36,8 @@ def _correct(instruction: Instruction) -> Instruction:
     return instruction._replace(ops=ops)
 
 
-def _stand_in(instruction: Instruction) -> bytes | None:
-    """These ignore their IT block in Ghidra, and end it for the instructions after them."""
+def _condition_proxy(instruction: Instruction) -> bytes | None:
+    """In Ghidra, `ssat`, `usat` and `mov r8, r8` ignore their IT block, and end it early."""
     if instruction.mnemonic.startswith(("ssat", "usat")):
         return _WIDE_NOP
     return _NOP if instruction.encoding == _MOV_R8_R8 else None
@@ -55,5 +56,5 @@ CORTEX_M4 = Core(
     cycles=((r"[su]div.*", 7),),
     refill_cycles=2,
     correct=_correct,
-    stand_in=_stand_in,
+    condition_proxy=_condition_proxy,
 )
