@@ -1,29 +1,48 @@
-"""Everything that is particular to one board."""
+"""The description of a chip, and of the board that it is measured on."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import final
 
-from pscmia.chips._chip import Chip
-from pscmia.emulator import Core, Machine, MmioPolicy, Peripherals, Program
+from pscmia.emulator import Core, Machine, MemoryMap, MmioPolicy, Peripherals, Program
 from pscmia.leakage import LeakageModel
 
 
 @final
 @dataclass(frozen=True)
-class Board:
-    """`window` is the number of samples before the end of inference that the paper keeps.
+class Chip:
+    """What the compiler and the linker need to know. `target` and `cpu` are options of `zig cc`.
 
-    `programmer` and `reset_pin` are the ChipWhisperer library's names for what the board needs.
-    A board that exists only in emulation has no programmer.
+    `support` is the folder under `firmware/c` with the start-up code and linker script.
+    `driver` is the file under `firmware/c` that implements `board.h`.
+    `readable_flash` is the bytes of flash that the kernels can read, if that is not all of it.
+    """
+
+    name: str
+    target: str
+    cpu: str
+    memory: MemoryMap
+    support: str
+    driver: str
+    readable_flash: int | None = None
+
+
+@final
+@dataclass(frozen=True)
+class Board:
+    """A chip with its emulated core and its leakage model.
+
+    `window` is the number of samples before the end of inference that the paper's attack keeps.
+    `programmer` and `reset_pin` are names from the ChipWhisperer library. A board that exists only
+    in emulation needs neither.
     """
 
     chip: Chip
     core: Core
     leakage: LeakageModel
     window: int
-    programmer: str | None
-    reset_pin: str
+    programmer: str | None = None
+    reset_pin: str = "nrst"
 
     def machine(
         self,

@@ -1,19 +1,14 @@
-"""The STM32F3's core and bench with room for larger models. No such board exists."""
+"""The STM32F3's core and leakage model, with memory for larger models. No such board exists."""
 
 from dataclasses import replace
 
 from pscmia.chips._stm32f3 import STM32F3
+from pscmia.emulator import Region
 
-_FLASH, _RAM, _ = _MEMORY = STM32F3.chip.memory
+_MEMORY = STM32F3.chip.memory._replace(
+    flash=Region(0x0800_0000, 2048 * 1024), ram=Region(0x2000_0000, 512 * 1024)
+)
 
 CORTEX_M4 = replace(
-    STM32F3,
-    chip=replace(
-        STM32F3.chip,
-        name="Cortex-M4",
-        memory=_MEMORY._replace(
-            flash=_FLASH._replace(size=2 << 20), ram=_RAM._replace(size=512 << 10)
-        ),
-    ),
-    programmer=None,
+    STM32F3, chip=replace(STM32F3.chip, name="Cortex-M4", memory=_MEMORY), programmer=None
 )

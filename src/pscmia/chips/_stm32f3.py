@@ -1,7 +1,6 @@
 """The STM32F303RCT7 of the ChipWhisperer CW308 target."""
 
-from pscmia.chips._board import Board
-from pscmia.chips._chip import Chip
+from pscmia.chips._board import Board, Chip
 from pscmia.emulator import MemoryMap, Region
 from pscmia.emulator.cortex_m4 import CORTEX_M4
 from pscmia.leakage import LeakageModel
@@ -20,7 +19,7 @@ STM32F3 = Board(
         driver="boards/stm32f3.c",
     ),
     core=CORTEX_M4,
-    # As `calibration/calibrate.py` prints it for the real traces.
+    # Fitted to measured AES traces by `calibration/calibrate.py`.
     leakage=LeakageModel(
         data_gain=-2.34,
         fetch_gain=-15.5,

@@ -1,7 +1,6 @@
 """The ATxmega128D4 of the ChipWhisperer CW308 target."""
 
-from pscmia.chips._board import Board
-from pscmia.chips._chip import Chip
+from pscmia.chips._board import Board, Chip
 from pscmia.emulator import MemoryMap, Region
 from pscmia.emulator.avr_xmega import AVR_XMEGA
 from pscmia.leakage import LeakageModel
@@ -22,7 +21,7 @@ XMEGA = Board(
         readable_flash=64 * 1024,
     ),
     core=AVR_XMEGA,
-    # As `calibration/calibrate.py` prints it for the real traces.
+    # Fitted to measured AES traces by `calibration/calibrate.py`.
     leakage=LeakageModel(
         data_gain=-5.86,
         fetch_gain=-23.9,
