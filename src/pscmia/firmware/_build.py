@@ -18,7 +18,7 @@ from pscmia.firmware._storage import (
 )
 from pscmia.models import Graph
 
-# Each scheme's own files in `c/`, and those that masking adds.
+# For each scheme: its own files in `c/`, and those that masking adds.
 _KERNELS = {
     "bitnet": ((), ("shares", "masked")),
     "int8": (("int8",), ("shares", "masked", "masked_int8")),
@@ -32,26 +32,23 @@ def build_firmware(graph: Graph, board: Board, hardening: Hardening = PLAIN) -> 
     emulator translates the code once, and private weights never pass through a compiler's files.
     """
     graph, chip = with_levels(graph) if hardening.mask else graph, board.chip
-    flash = sum(map(weight_bytes, stored_layers(graph).values()))
+    stored = stored_layers(graph).values()
     ram = sum(each.size for each in set(buffers(graph, masked=hardening.mask).values()))
-    ram += STACK_BYTES
-    _check_fit(chip, flash, ram, "over ")
-    blank = _compile(
-        chip, tuple(_generated(graph, hardening).items()), kernel_files(graph, hardening)
-    )
-    firmware = Firmware(board, blank)
-    _check_fit(chip, firmware.flash_bytes, firmware.ram_bytes, "")
-    return firmware.with_weights(b"".join(map(packed_weights, stored_layers(graph).values())))
+    _check_fit(chip, sum(map(weight_bytes, stored)), ram + STACK_BYTES, "over ")
+    sources = tuple(_generated(graph, hardening).items())
+    blank = Firmware(board, _compile(chip, sources, kernel_files(graph, hardening)))
+    _check_fit(chip, blank.flash_bytes, blank.ram_bytes, "")
+    return blank.with_weights(b"".join(map(packed_weights, stored)))
 
 
 def kernel_files(graph: Graph, hardening: Hardening) -> tuple[str, ...]:
-    """Return the stems of the files in `c/` that the graph needs. Each needs the earlier."""
+    """Return the stems of the files in `c/` that the graph needs, each after its dependencies."""
     plain, masked = _KERNELS[graph.scheme.name]
     return ("hardening", "kernels", *plain, *(masked if hardening.mask else ()))
 
 
 def _generated(graph: Graph, hardening: Hardening) -> dict[str, bytes]:
-    """`weights.S` reserves the weights' place: on an AVR, no C object may exceed 32,767 bytes."""
+    """Return the generated sources. Weights are in assembly, as AVR C limits arrays to 32 KB."""
     headers = ("board", "model", *kernel_files(graph, hardening))
     model = "".join(f'#include "{name}.h"\n' for name in headers) + model_code(graph, hardening)
     model += f"const size_t model_input_bytes = sizeof {symbols.INPUT};\n"
@@ -72,8 +69,8 @@ def _compile(
         *(SOURCES / f"{name}.c" for name in ("main", "serial", *kernels)),
     ]
     files = {path.name: path.read_bytes() for path in paths}
-    driver = {"board.c": (SOURCES / chip.driver).read_bytes()}
-    return compile_program(chip, files | driver | dict(generated))
+    files["board.c"] = (SOURCES / chip.driver).read_bytes()
+    return compile_program(chip, files | dict(generated))
 
 
 def _check_fit(chip: Chip, flash: int, ram: int, qualifier: str) -> None:

@@ -18,12 +18,13 @@ from pscmia.firmware._storage import (
 from pscmia.models import Argmax, Dense, Graph, Layer, MaxPool, Rescale
 from pscmia.models.int8 import FullyConnected, Int8Layer
 
-_UNROLLED = 16
+# The compiler may unroll a loop of fewer iterations.
+_UNROLL_LIMIT = 16
 _MAX_ITERATIONS = 65_535
 
 
 def config(graph: Graph, hardening: Hardening) -> str:
-    """Return `config.h`."""
+    """Return `config.h`, which switches the countermeasures and sizes the shuffle's table."""
     shapes = graph.shapes()
     kinds = (Dense, FullyConnected) if hardening.mask else (Dense, FullyConnected, Rescale)
     iterations = [math.prod(shapes[each.name]) for each in graph.layers if isinstance(each, kinds)]
@@ -36,14 +37,14 @@ def config(graph: Graph, hardening: Hardening) -> str:
 
 
 def model_code(graph: Graph, hardening: Hardening) -> str:
-    """Return the arrays, and the functions of `model.h`."""
-    places = buffers(graph, masked=hardening.mask)
+    """Return the C that defines the model's buffers and the functions of `model.h`."""
+    arrays = buffers(graph, masked=hardening.mask)
     call = _masked_call if hardening.mask else _call
     steps = [
-        f"MARK({symbols.layer_start(index)}); {call(graph, places, index, layer)};"
+        f"MARK({symbols.layer_start(index)}); {call(graph, arrays, index, layer)};"
         for index, layer in enumerate(graph.layers)
     ]
-    # The second last dense layer begins before the window, so the pin's own pulse stays out of it.
+    # The trigger rises at the second last dense layer, to keep its pulse out of the paper's window.
     dense = [
         at for at, layer in enumerate(graph.layers) if isinstance(layer, Dense | FullyConnected)
     ]
@@ -54,8 +55,8 @@ def model_code(graph: Graph, hardening: Hardening) -> str:
         steps[: len(chain)] = [
             f"begin_loop({channels});",
             f"unsigned channels = {channels};",
-            # A short loop would be unrolled, and a mark can stand in one place only.
-            *(['__asm__("" : "+r"(channels));'] if channels < _UNROLLED else []),
+            # A short loop would be unrolled, and a mark's symbol can be defined only once.
+            *(['__asm__("" : "+r"(channels));'] if channels < _UNROLL_LIMIT else []),
             "for (unsigned iteration = 0; iteration < channels; iteration++) {",
             "    const unsigned channel = loop_index(iteration);",
             *(f"    {step}" for step in steps[: len(chain)]),
@@ -63,15 +64,13 @@ def model_code(graph: Graph, hardening: Hardening) -> str:
         ]
     if hardening.pad:
         steps += ["model_saved_label = label;", "label = 0;", "pad();"]
-    late = "model_saved_label"
-    if hardening.mask:
-        late = f"unmasked_label({symbols.LABEL_SHARES}, {label_bits(graph)})"
-    is_late = hardening.mask or hardening.pad
+    unmask = f"unmasked_label({symbols.LABEL_SHARES}, {label_bits(graph)})"
+    label = unmask if hardening.mask else "model_saved_label"
     lines = [
         *(f"extern const FLASH int8_t {name}[];" for name in stored_layers(graph)),
         *(
             f"KERNEL {kind} {name}[{length}];"
-            for name, kind, length in dict.fromkeys(places.values())
+            for name, kind, length in dict.fromkeys(arrays.values())
         ),
         *(["static volatile unsigned model_saved_label;"] if hardening.pad else []),
         "KERNEL unsigned model_infer(void) {",
@@ -79,8 +78,9 @@ def model_code(graph: Graph, hardening: Hardening) -> str:
         *(f"    {step}" for step in steps),
         "    return label;",
         "}",
-        *([f"KERNEL unsigned model_label(void) {{ return {late}; }}"] if is_late else []),
     ]
+    if hardening.mask or hardening.pad:
+        lines.append(f"KERNEL unsigned model_label(void) {{ return {label}; }}")
     return "\n".join(lines) + "\n"
 
 
@@ -89,17 +89,17 @@ def _masked_call(graph: Graph, arrays: dict[str, Buffer], index: int, layer: Lay
         return _call(graph, arrays, index, layer)
     (source, kind, _), result = arrays[layer.sources[0]], arrays[layer.name].name
     inputs, outputs = (math.prod(graph.shapes()[name]) for name in (layer.sources[0], layer.name))
-    given = f"{source}, 0" if kind == "int8_t" else f"0, {source}"
-    given += f", {weights_name(index)}"
+    arguments = f"{source}, 0" if kind == "int8_t" else f"0, {source}"
+    arguments += f", {weights_name(index)}"
     match layer:
         case Dense():
-            return f"masked_dense({given}, {inputs}, {outputs}, {result}, {layer.bits})"
+            return f"masked_dense({arguments}, {inputs}, {outputs}, {result}, {layer.bits})"
         case FullyConnected():
-            return f"masked_fully_connected({given}, {result})"
+            return f"masked_fully_connected({arguments}, {result})"
         case Int8Layer() if outputs == 1:
             return f"masked_logistic({result}, {weights_name(index)})"
         case Int8Layer():
-            # It keeps the order of its inputs, so the argmax can do without it.
+            # A softmax or the like is monotonic, so the argmax does not need it.
             return '__asm__ volatile("nop")'
         case Argmax():
             return f"masked_argmax({source}, {graph.classes}, {result}, {label_bits(graph)})"

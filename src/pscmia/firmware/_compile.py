@@ -38,7 +38,7 @@ def compile_program(
         shutil.copytree(SOURCES / chip.support, folder, dirs_exist_ok=True)
         for name, content in files.items():
             (folder / name).write_bytes(content)
-        # The regions are too long on purpose: the caller can then say how many bytes are missing.
+        # Oversized regions let a large model link, so the caller can report its size.
         (folder / "link.ld").write_text(
             f"MEMORY {{ FLASH (rx) : ORIGIN = {flash.start}, LENGTH = {2 * flash.size}\n"
             f"         RAM (rw) : ORIGIN = {ram.start}, LENGTH = {2 * ram.size} }}\n"

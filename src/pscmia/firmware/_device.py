@@ -10,15 +10,15 @@ from pscmia.chips import Board
 from pscmia.emulator import BUDGET, Machine, MmioPolicy, Program
 from pscmia.firmware import symbols
 
-# In cycles. One layer of a model that fills 2 MB of flash may take far over the usual budget.
-_LONGEST = 10**11
+# One layer of a model that fills 2 MB of flash may take far more than the usual budget.
+_MAX_CYCLES = 10**11
 
 
 @final
 class Device:
     """A chip that runs one inference at a time, each from the state that start-up left.
 
-    The input goes straight into RAM, so the code for the clock and the serial port is passed over.
+    The input goes straight into RAM, so the code for the clock and the serial port is skipped.
     Firmware that `is_random` gets a fresh seed from `random` for each inference.
     """
 
@@ -58,8 +58,8 @@ class Device:
         self.run(self.marks[0])
 
     def run(self, until: str | None) -> int:
-        """Run without recording, however long it takes, and return the cycles."""
-        return self.machine.run(until, budget=_LONGEST)
+        """Run to the mark `until`, or to the next mark, without recording. Return the cycles."""
+        return self.machine.run(until, budget=_MAX_CYCLES)
 
     def outputs(self, kind: type[np.signedinteger[Any]]) -> Array:
         """Return the logits, or the label alone if they were masked."""

@@ -13,8 +13,8 @@ from pscmia.firmware._hardening import Hardening
 from pscmia.firmware._storage import label_bits, packed_weights, stored_layers, with_levels
 from pscmia.models import Graph, Int8Scheme
 
-_OWN_LINES = re.compile(r'^(#include "|#pragma once).*\n', re.MULTILINE)
-_BENCH = re.compile(r"(MARK\(\w+\)|board_raise_trigger\(\)); |extern const FLASH .*\n")
+_LOCAL_INCLUDES = re.compile(r'^(#include "|#pragma once).*\n', re.MULTILINE)
+_LAB_ONLY = re.compile(r"(MARK\(\w+\)|board_raise_trigger\(\)); |extern const FLASH .*\n")
 
 
 def exported_files(graph: Graph, hardening: Hardening) -> dict[str, bytes]:
@@ -32,30 +32,25 @@ def exported_files(graph: Graph, hardening: Hardening) -> dict[str, bytes]:
             "INPUT_ZERO_POINT": f"({scale.zero_point})",
         }
     defines = "".join(f"#define PSCMIA_{name} {value}\n" for name, value in numbers.items())
-    header = _source("export/pscmia_model.h", whole=True).replace(
-        "/* The model's numbers. */\n", defines
-    )
+    template = (SOURCES / "export/pscmia_model.h").read_text()
+    header = template.replace("/* The model's numbers. */\n", defines)
+    kernels = ((SOURCES / f"{name}.{ending}").read_text() for ending in "hc" for name in names)
     weights = (
-        f"WEIGHTS({name},\n{_listed(packed_weights(layer))});\n"
+        f"WEIGHTS({name},\n{_initialiser(packed_weights(layer))});\n"
         for name, layer in stored_layers(graph).items()
     )
     parts = [
-        _source("export/start.c", whole=True),
+        (SOURCES / "export/start.c").read_text(),
         config(graph, hardening),
-        *(_source(f"{name}.{ending}") for ending in "hc" for name in names),
+        *(_LOCAL_INCLUDES.sub("", text) for text in kernels),
         *weights,
-        _BENCH.sub("", model_code(graph, hardening)),
-        _source("export/end.c"),
+        _LAB_ONLY.sub("", model_code(graph, hardening)),
+        (SOURCES / "export/end.c").read_text(),
     ]
     return {"pscmia_model.h": header.encode(), "pscmia_model.c": "\n".join(parts).encode()}
 
 
-def _source(name: str, *, whole: bool = False) -> str:
-    text = (SOURCES / name).read_text()
-    return text if whole else _OWN_LINES.sub("", text)
-
-
-def _listed(content: bytes) -> str:
+def _initialiser(content: bytes) -> str:
     numbers = np.frombuffer(content, np.int8)
     rows = (",".join(map(str, numbers[at : at + 20])) for at in range(0, len(numbers), 20))
     return textwrap.indent(",\n".join(rows), "    ")

@@ -3,21 +3,21 @@
 from collections.abc import Iterable
 from typing import NamedTuple, Self
 
-_MEANINGS = {
+_SWITCHES = {
     "constant-time": ("constant_time",),
     "shuffle": ("shuffle",),
     "delay": ("delay",),
-    # Its kernels have no branch on data, and would be pointless beside any that have.
+    # Masking is pointless if the unmasked kernels beside it branch on data.
     "mask": ("mask", "constant_time"),
     "full": ("mask", "constant_time", "shuffle"),
     "pad": ("pad",),
 }
-HARDENINGS = tuple(_MEANINGS)
+HARDENINGS = tuple(_SWITCHES)
 SEED_BYTES = 16
 
 
 class Hardening(NamedTuple):
-    """`c/hardening.h` has a switch of each name."""
+    """The countermeasures that are on. Each field is an upper-case macro in `c/hardening.h`."""
 
     constant_time: bool = False
     shuffle: bool = False
@@ -28,7 +28,7 @@ class Hardening(NamedTuple):
     @classmethod
     def of(cls, names: Iterable[str]) -> Self:
         """Combine some of `HARDENINGS`."""
-        return cls(**{switch: True for name in names for switch in _MEANINGS[name]})
+        return cls(**{switch: True for name in names for switch in _SWITCHES[name]})
 
     @property
     def is_random(self) -> bool:

@@ -9,26 +9,24 @@ from pscmia.models import int8
 
 
 def kernel_and_constants(layer: int8.Int8Layer) -> tuple[str, bytes]:
-    """Return them. Scales are constants too, so all models of one shape share their code."""
-    kernel, numbers, tail = _parts(layer)
-    ends = layer.given[0].zero_point, layer.result.zero_point, *layer.limits
-    words = np.concatenate([np.ravel(each) for each in (ends, *numbers)]).astype("<i4")
+    """Return the C kernel's name and its constants. Scales are data, so models can share code."""
+    kernel, fields, tail = _parts(layer)
+    quantisation = layer.given[0].zero_point, layer.result.zero_point, *layer.limits
+    words = np.concatenate([np.ravel(each) for each in (quantisation, *fields)]).astype("<i4")
     return kernel, words.tobytes() + tail + bytes(-len(tail) % 4)
 
 
 def _parts(layer: int8.Int8Layer) -> tuple[str, list[np.typing.ArrayLike], bytes]:
+    """Return the kernel's name, its struct's 32-bit fields, and the bytes that follow them."""
     source, shape = layer.source_shape, layer.shape
     match layer:
         case int8.FullyConnected():
             return "fully_connected", [source, shape[-1], *_channels(layer)], _weights(layer)
         case int8.Filter():
-            each = layer.weights.shape[3]
-            group = each, shape[2] // (source[2] // each)
-            return (
-                "conv_2d",
-                [source, shape, layer.window, group, *_channels(layer)],
-                _weights(layer),
-            )
+            depth = layer.weights.shape[3]
+            per_group = depth, shape[2] // (source[2] // depth)
+            fields = [source, shape, layer.window, per_group]
+            return "conv_2d", [*fields, *_channels(layer)], _weights(layer)
         case int8.Pool():
             return "pool", [source, shape, layer.window, layer.average], b""
         case int8.Mean():
@@ -54,6 +52,6 @@ def _weights(layer: int8.Weighted) -> bytes:
 
 
 def packed_rows(codes: Array, bits: int) -> bytes:
-    """Return `codes` (rows, n) of 1, 2 or 4 bits, the first on top. Each row fills whole bytes."""
+    """Return `codes` (rows, n) of 1, 2 or 4 bits, high bits first. Each row fills whole bytes."""
     each = np.unpackbits(codes.astype(np.uint8)[..., None], axis=-1)[..., -bits:]
     return np.packbits(each.reshape(len(each), -1), axis=1).tobytes()

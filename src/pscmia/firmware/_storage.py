@@ -32,13 +32,13 @@ class Buffer(NamedTuple):
 
 
 def stored_layers(graph: Graph) -> dict[str, _Stored]:
-    """Return the layers that keep something in flash, by the name that it has there."""
+    """Return the layers that keep something in flash, by the C symbol of that data."""
     layers = enumerate(graph.layers)
     return {weights_name(at): layer for at, layer in layers if isinstance(layer, _Stored)}
 
 
 def weights_name(index: int) -> str:
-    """Return the name of what `graph.layers[index]` keeps in flash."""
+    """Return the C symbol of what `graph.layers[index]` keeps in flash."""
     return f"model_weights_{index}"
 
 
@@ -54,7 +54,7 @@ def with_levels(graph: Graph) -> Graph:
 
 
 def weight_bytes(layer: _Stored) -> int:
-    """Return the length of `packed_weights(layer)`. A model that is far too large is not packed."""
+    """Return the length of `packed_weights(layer)`, without packing a layer that cannot fit."""
     if isinstance(layer, Int8Layer) and not isinstance(layer, Weighted):
         return len(packed_weights(layer))
     weights = len(layer.weights) * math.ceil(int(layer.weights[0].size) * layer.bits / 8)
@@ -99,7 +99,7 @@ def _bitnet_buffers(graph: Graph, lengths: dict[str, int]) -> dict[str, Buffer]:
 
 
 def _masked_buffers(graph: Graph, lengths: dict[str, int]) -> dict[str, Buffer]:
-    """Two arrays take turns, and the last convolution leaves its plain values in the second."""
+    """Layers alternate between two arrays. The last convolution writes, unmasked, to the second."""
     features = [each.name for each in graph.chain[-1:]]
     side, users = 1, (list[str](), [*features])
     for layer in graph.layers[first_masked(graph) : -1]:
@@ -140,12 +140,12 @@ def first_masked(graph: Graph) -> int:
 
 
 def label_bits(graph: Graph) -> int:
-    """Return the length of the largest label."""
+    """Return the number of bits of the largest label."""
     return (graph.classes - 1).bit_length()
 
 
-def _shared_buffers(graph: Graph, lengths: dict[str, int]) -> dict[str, Buffer]:
-    """An int8 layer takes the first array whose content no layer from there on reads."""
+def _int8_buffers(graph: Graph, lengths: dict[str, int]) -> dict[str, Buffer]:
+    """Give each int8 layer the first array whose content is no longer needed."""
     arrays: list[list[str]] = []
     for index, layer in enumerate(graph.layers[:-1]):
         needed = {source for later in graph.layers[index:] for source in later.sources}
@@ -161,4 +161,4 @@ def _shared_buffers(graph: Graph, lengths: dict[str, int]) -> dict[str, Buffer]:
     }
 
 
-_BUFFERS = {"bitnet": _bitnet_buffers, "int8": _shared_buffers}
+_BUFFERS = {"bitnet": _bitnet_buffers, "int8": _int8_buffers}

@@ -1,4 +1,4 @@
-"""The names by which the host finds its way around a firmware image."""
+"""The ELF symbols through which the host drives a firmware image."""
 
 INPUT = "model_input"
 LOGITS = "model_logits"
