@@ -1,4 +1,4 @@
-"""Derive a board's bench constants from real AES traces, and compare the two.
+"""Derive a board's leakage model from measured AES traces, and compare its traces with them.
 
 Usage: python calibration/calibrate.py BOARD TRACES.npz
 
@@ -126,15 +126,15 @@ def aes_activity(board, plaintext, key):
     return [activity[:shortest] for activity in rounds]
 
 
-def emulate(bench, rounds, rng):
+def emulate(leakage, rounds, rng):
     """Return one capture of each round."""
     start = np.zeros(1, int)
-    waveforms = [bench.waveform(activity) for activity in rounds]
-    captures = [bench.digitise(w, start, len(w), rng.integers(2**63, size=1)) for w in waveforms]
+    waveforms = [leakage.waveform(activity) for activity in rounds]
+    captures = [leakage.digitise(w, start, len(w), rng.integers(2**63, size=1)) for w in waveforms]
     return np.concatenate(captures).astype(float)
 
 
-def instruction_spread(traces):
+def cycle_to_cycle_std(traces):
     """Return how far the mean waveform moves from cycle to cycle, the clock aside."""
     return np.sqrt(by_phase(np.mean(traces, axis=0)).var(axis=0).mean())
 
@@ -142,7 +142,7 @@ def instruction_spread(traces):
 def calibrate(board, traces, plaintext, key):
     figures = sbox_figures(traces, plaintext, key)
     white, slow, slow_cycles = noise_constants(traces)
-    bench = LeakageModel(
+    leakage = LeakageModel(
         data_gain=round(figures.pulse_height, 2),
         fetch_gain=0.0,
         decay=round(figures.decay, 3),
@@ -155,22 +155,22 @@ def calibrate(board, traces, plaintext, key):
     rounds = aes_activity(board, plaintext, key)
 
     def waveforms(fetch_gain):
-        return [replace(bench, fetch_gain=fetch_gain).waveform(activity) for activity in rounds]
+        return [replace(leakage, fetch_gain=fetch_gain).waveform(activity) for activity in rounds]
 
-    # The fetch takes as much of the real waveform's movement as the data leave unexplained.
+    # The fetch accounts for the measured cycle-to-cycle variation that the data leave unexplained.
     fetch_gain = min(
         np.arange(0, -40, -0.1).round(1).tolist(),
-        key=lambda gain: abs(instruction_spread(waveforms(gain)) - instruction_spread(traces)),
+        key=lambda gain: abs(cycle_to_cycle_std(waveforms(gain)) - cycle_to_cycle_std(traces)),
     )
     real, pulses = (
         by_phase(np.mean(each, axis=0)).mean(axis=0) for each in (traces, waveforms(fetch_gain))
     )
     clock = real - (pulses - pulses.mean())
-    return replace(bench, fetch_gain=fetch_gain, clock=tuple(clock.round(1).tolist()))
+    return replace(leakage, fetch_gain=fetch_gain, clock=tuple(clock.round(1).tolist()))
 
 
 def emulated_figures(board, key, *, traces=50, sets=20):
-    """Return the S-box figures of the board's bench: medians over sets as small as the real one."""
+    """Return the S-box figures of emulated traces: medians over sets as small as the real one."""
     rng = np.random.default_rng(0)
     figures = []
     for _ in range(sets):

@@ -14,7 +14,7 @@ from pscmia.models import fully_connected
 from pscmia.sca import EndTemplate
 from pscmia.traces import Traces
 
-BENCH = STM32F3.leakage
+LEAKAGE = STM32F3.leakage
 each_board = pytest.mark.parametrize("name", PHYSICAL)
 
 
@@ -37,30 +37,30 @@ def test_the_constants_are_those_that_the_real_traces_give(name):
 
 def test_a_pulse_has_the_stated_height_and_decay():
     activity = np.zeros((400, 2), np.uint8)
-    quiet = BENCH.waveform(activity)
-    np.testing.assert_allclose(quiet[:4], 512 + np.array(BENCH.clock), atol=1e-3)
+    quiet = LEAKAGE.waveform(activity)
+    np.testing.assert_allclose(quiet[:4], 512 + np.array(LEAKAGE.clock), atol=1e-3)
     activity[300] = 10, 2
-    pulse = (BENCH.waveform(activity) - quiet)[1199:1208]
-    height = 10 * BENCH.data_gain + 2 * BENCH.fetch_gain
-    np.testing.assert_allclose(pulse, [0, *(height * BENCH.decay ** np.arange(8))], atol=0.7)
+    pulse = (LEAKAGE.waveform(activity) - quiet)[1199:1208]
+    height = 10 * LEAKAGE.data_gain + 2 * LEAKAGE.fetch_gain
+    np.testing.assert_allclose(pulse, [0, *(height * LEAKAGE.decay ** np.arange(8))], atol=0.7)
 
 
 def test_noise_has_the_stated_size_and_memory_and_is_new_in_each_capture():
     flat = np.full(4003, 500, np.float32)
     seeds = np.arange(400, dtype=np.uint64)
-    noise = BENCH.digitise(flat, np.full(400, 2), 4000, seeds) - 500.0
-    expected = np.sqrt(np.square(BENCH.white_noise) + BENCH.slow_noise**2 + 1 / 12)
+    noise = LEAKAGE.digitise(flat, np.full(400, 2), 4000, seeds) - 500.0
+    expected = np.sqrt(np.square(LEAKAGE.white_noise) + LEAKAGE.slow_noise**2 + 1 / 12)
     np.testing.assert_allclose(noise.reshape(-1, 4).std(axis=0), np.roll(expected, -2), rtol=0.02)
     assert abs(noise.mean()) < 0.02
-    lag = 4 * int(BENCH.slow_cycles)
+    lag = 4 * int(LEAKAGE.slow_cycles)
     remembered = (noise[:, lag:] * noise[:, :-lag]).mean()
-    assert remembered == pytest.approx(BENCH.slow_noise**2 / np.e, rel=0.15)
+    assert remembered == pytest.approx(LEAKAGE.slow_noise**2 / np.e, rel=0.15)
     assert abs((noise[1:] * noise[:-1]).mean()) < 0.03
 
 
 def test_the_adc_clips_at_10_bits():
     wave = np.repeat(np.float32([-50, 2000]), 8)
-    codes = BENCH.digitise(wave, np.zeros(1, int), 16, np.ones(1, np.uint64))
+    codes = LEAKAGE.digitise(wave, np.zeros(1, int), 16, np.ones(1, np.uint64))
     assert codes.tolist() == [[0] * 8 + [1023] * 8]
 
 

@@ -131,7 +131,7 @@ def test_the_trigger_marks_what_the_direct_emulation_runs(name, whole, plug_in, 
     link.load(record)
     link.start(whole=whole)
     device, (rise, fall) = Device(board, (tmp_path / "model.elf").read_bytes()), scope.edges
-    cycles = [taken for _, taken in device.by_layer(record, device.machine.run)]
+    cycles = [taken for _, taken in device.layer_runs(record)]
     assert fall - rise == pytest.approx(sum(cycles if whole else cycles[-4:]), abs=40)
     direct = device.activity(record, board.window // 4, 0)
     data, fetches = (scope.activity[fall - len(direct) : fall] != direct).mean(axis=0)
@@ -146,7 +146,7 @@ def test_an_audit_on_a_troubled_bench_agrees_with_the_direct_one(
     board, settings = BOARDS[name], {"data": small_data, "board": name, "attack": "pscmia", **SMALL}
     direct = pscmia.audit(out=tmp_path / "direct", **settings)
     run = shutil.copytree(direct.path, tmp_path / "bench", ignore=shutil.ignore_patterns("cache"))
-    profiling = replace(board, leakage=board.leakage.sibling())
+    profiling = replace(board, leakage=board.leakage.clone_device())
     first = plug_in(profiling, "Lite", replace(TROUBLE, stop_after=1500))
     with pytest.raises(InputError, match=r"USB connection failed.*keeps every finished trace"):
         pscmia.capture(run, scope="chipwhisperer", only="shadows")

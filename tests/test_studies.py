@@ -175,8 +175,8 @@ def test_a_full_trace_covers_every_cycle_and_aligns_each_layer():
     runs = [layer for layer, _ in firmware.boot().layer_runs(inputs[0])]
     layout, (_, cycles) = PointLayout.measure(firmware, inputs[:1], runs), firmware.profile(inputs)
     points = [span.stop - span.start for span in layout.spans]
-    assert np.bincount(runs, layout.pools * points) == pytest.approx(
-        cycles[0], abs=layout.pools.max()
+    assert np.bincount(runs, layout.cycles_per_point * points) == pytest.approx(
+        cycles[0], abs=int(layout.cycles_per_point.max())
     )
     assert len(set(cycles[:, :-2].sum(axis=1))) > 1, "the last dense layer starts at other times"
     source = EmulatedSource(firmware, profiling=True)

@@ -1,4 +1,4 @@
-"""Trace sources: the emulated bench, and scopes on physical boards."""
+"""Trace sources: the emulator, and scopes on physical boards."""
 
 from pscmia.acquisition._chipwhisperer import Task as Task, connect as connect
 from pscmia.acquisition._emulated import (

@@ -18,10 +18,10 @@ from pscmia.acquisition._source import MARGIN, Shot, retried
 from pscmia.chips import Board
 
 _CLOCK_HZ = 7.37e6
-# The trials' largest swing takes this share of the ADC's range; other records may swing further.
-_FILL = 0.7
+# The gain is set so that the trials span this fraction of the ADC's range, which leaves headroom.
+_TARGET_SWING = 0.7
 _GAIN_ROUNDS = 8
-_FEWEST_PRESAMPLES = 8
+_MIN_PRESAMPLES = 8
 
 
 class _Limits(NamedTuple):
@@ -40,9 +40,9 @@ _SCOPES = {
 
 
 class Task(NamedTuple):
-    """What to capture. `trials` are a few inputs, and an inference takes about `cycles`.
+    """What to capture. `trials` are inputs for setting up the scope; one takes about `cycles`.
 
-    `gains` holds each firmware's gain by its file's stem, so that a capture goes on as it began.
+    `gains` holds each firmware's gain by its file's stem, so that a resumed capture reuses it.
     With `whole`, the trigger marks the whole inference and not its last layers.
     """
 
@@ -77,7 +77,7 @@ def connect(task: Task, serial_number: str | None) -> Iterator["ChipWhisperer"]:
 
 @contextmanager
 def _usb() -> Iterator[None]:
-    """A pulled cable raises `OSError` or `usb1.USBError`, and a short read `TypeError`."""
+    """Turn USB failures into `CaptureError`. The library raises `TypeError` on a short read."""
     try:
         yield
     except (OSError, TypeError, IndexError, optional("usb1", "chipwhisperer").USBError) as error:
@@ -86,7 +86,7 @@ def _usb() -> Iterator[None]:
 
 @final
 class ChipWhisperer:
-    """A `TraceSource`. No buffer holds an inference, so it records around the trigger's fall.
+    """A `TraceSource`. An inference exceeds its buffer, so it records around the trigger's fall.
 
     The scope counts how long the trigger was high. Trial captures thus give the offset, and each
     later capture shows whether it holds the end of its inference.
@@ -115,29 +115,29 @@ class ChipWhisperer:
         with _usb():
             self._reset_board()
             self._slack = 0
-            self._aim(self._before)
+            self._set_window(self._before)
             lengths = [retried(partial(self._run, each))[2] for each in self._task.trials]
             room = (self._limits.samples - self._before - MARGIN) // 2
             self._slack = min(2 * (max(lengths) - min(lengths)) + MARGIN, room)
-            self._aim(int(np.median(lengths)))
+            self._set_window(int(np.median(lengths)))
             gains = self._task.gains
             if firmware.stem not in gains:
                 gains[firmware.stem] = self._find_gain()
             self._scope.gain.db = gains[firmware.stem]
 
     def capture(self, record: Array) -> Shot:
-        """Return the paper's window and its margins, as shares of the ADC's range."""
+        """Return the paper's window and its margins, as fractions of the ADC's range."""
         with _usb():
             for _ in range(2):
                 codes, label, length = self._run(record)
-                end = length - self._first
+                end = length - self._offset
                 if self._before <= end <= len(codes) - MARGIN:
                     break
                 # An input always takes equally long, so the second capture holds its end.
-                self._aim(length)
+                self._set_window(length)
             else:
                 raise CaptureError("the inference did not end where the trigger said")
-        if self._first < 0 and not codes[:_FEWEST_PRESAMPLES].any():
+        if self._offset < 0 and not codes[:_MIN_PRESAMPLES].any():
             raise CaptureError("the scope had not filled its samples before the trigger")
         codes, levels = codes[end - self._before : end + MARGIN], 1 << self._limits.bits
         trace = codes.astype(np.float32) / levels - np.float32(0.5)
@@ -151,7 +151,7 @@ class ChipWhisperer:
         try:
             link.load(record)
             scope.arm()
-            time.sleep(max(-self._first, 0) / (4 * _CLOCK_HZ))
+            time.sleep(max(-self._offset, 0) / (4 * _CLOCK_HZ))
             link.start(whole=self._task.whole)
             timed_out = scope.capture()
             label = link.finish(seconds=self._seconds)
@@ -166,21 +166,23 @@ class ChipWhisperer:
             raise CaptureError(f"the scope gave {len(codes)} samples of {scope.adc.samples}")
         return codes, label, int(scope.adc.trig_count)
 
-    def _aim(self, length: int) -> None:
-        """Record around the end of a trigger of `length`. `_first` counts from its rise."""
-        first = length - self._before - self._slack
-        self._first = first if first >= 0 else min(first, -_FEWEST_PRESAMPLES)
+    def _set_window(self, length: int) -> None:
+        """Record around the trigger's fall, which comes `length` samples after its rise."""
+        offset = length - self._before - self._slack
+        self._offset = offset if offset >= 0 else min(offset, -_MIN_PRESAMPLES)
         adc = self._scope.adc
         adc.presamples = 0
         adc.samples = self._before + MARGIN + 2 * self._slack
-        adc.offset, adc.presamples = max(self._first, 0), max(-self._first, 0)
+        adc.offset, adc.presamples = max(self._offset, 0), max(-self._offset, 0)
 
     def _find_gain(self) -> float:
         gain, (least, most) = self._scope.gain, self._limits.gain_db
         for _ in range(_GAIN_ROUNDS):
             shots = [retried(partial(self.capture, each)) for each in self._task.trials]
             swing = 2 * max(float(np.abs(shot.trace).max()) for shot in shots)
-            change = -9.0 if math.isinf(swing) else 20 * math.log10(_FILL / max(swing, 1e-3))
+            change = (
+                -9.0 if math.isinf(swing) else 20 * math.log10(_TARGET_SWING / max(swing, 1e-3))
+            )
             if abs(change) < 1 or (change > 0 and gain.db > most - 1):
                 return float(min(max(gain.db, least), most))
             gain.db = min(max(gain.db + change, least), most)

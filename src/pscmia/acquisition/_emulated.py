@@ -1,4 +1,4 @@
-"""The emulated bench: firmware in the emulator, under a modelled scope."""
+"""The emulated trace source: firmware in the emulator, under a modelled scope."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -22,7 +22,7 @@ _TAIL = 256
 _LEAD = 64
 # The AC coupling settles on these cycles before a capture begins.
 _SETTLING_CYCLES = 256
-_POINTS_A_BLOCK = 24_000_000
+_POINTS_PER_BLOCK = 24_000_000
 
 
 def stored_samples(board: Board) -> int:
@@ -33,7 +33,7 @@ def stored_samples(board: Board) -> int:
 class Captured(NamedTuple):
     """`codes` (inputs, samples) are sums over the aligned repeats.
 
-    `ends` (inputs,) are the samples at which the inferences ended, if the device tells.
+    `ends` (inputs,) are the samples at which the inferences ended, on the profiling device alone.
     """
 
     codes: Array
@@ -44,13 +44,13 @@ class Captured(NamedTuple):
 class EmulatedSource:
     """Captures `firmware` as it runs on int8 inputs. Each input's seed fixes all that is random.
 
-    The `profiling` device is the attacker's. It differs a little from the target's, and it tells
+    The `profiling` device is the attacker's. It differs a little from the target's, and it reports
     when each inference ends, as a trigger pin would.
     """
 
     def __init__(self, firmware: Firmware, *, profiling: bool) -> None:
         self._firmware, self._profiling, leakage = firmware, profiling, firmware.board.leakage
-        self._leakage = leakage.sibling() if profiling else leakage
+        self._leakage = leakage.clone_device() if profiling else leakage
 
     def capture_end(self, inputs: Array, seeds: Array, repeats: int = 1) -> Captured:
         """Capture the end of each inference `repeats` times, each from a random start."""
@@ -61,7 +61,7 @@ class EmulatedSource:
         before = -(-latest_end // SAMPLES_A_CYCLE) + _SETTLING_CYCLES
         after = -(-(2 * _JITTER + _TAIL) // SAMPLES_A_CYCLE)
         earliest_start = before * SAMPLES_A_CYCLE - latest_end
-        # The inference's end lies in here, so that no loop is matched with its next iteration.
+        # Align on a range that holds the inference's end: a loop alone would match many shifts.
         first, last = latest_end - 2 * _JITTER, latest_end + _JITTER
         runs = np.split(np.arange(repeats), repeats if device.is_random else 1)
         codes = np.empty((len(inputs), samples), np.uint16)
@@ -72,10 +72,10 @@ class EmulatedSource:
             delays = (draws[:, 0] % _JITTER).astype(np.int64)
             device.random, parts = stream, []
             # Firmware with randomness runs again for each repeat.
-            for same in runs:
+            for group in runs:
                 waveform = self._leakage.waveform(device.activity(record, before, after))
-                starts = earliest_start + delays[same]
-                parts.append(self._leakage.digitise(waveform, starts, length, draws[same, 1]))
+                starts = earliest_start + delays[group]
+                parts.append(self._leakage.digitise(waveform, starts, length, draws[group, 1]))
             captures = np.concatenate(parts) if device.is_random else parts[0]
             add_repeats(captures, first, last, codes[row])
             ends[row] = latest_end - delays[0] - _JITTER
@@ -86,24 +86,24 @@ class EmulatedSource:
     ) -> Traces:
         """Return single captures of any `spans` of points. Each read emulates them again."""
         points = sum(span.stop - span.start for span in spans)
-        rows = min(max(_POINTS_A_BLOCK // points, 1), BLOCK_TRACES)
-        pieces = layout.pieces(spans)
+        rows = min(max(_POINTS_PER_BLOCK // points, 1), BLOCK_TRACES)
+        by_layer = layout.overlaps(spans)
 
         def emulate(part: slice) -> Array:
             device, block = self._firmware.boot(), np.empty((len(inputs[part]), points), np.float32)
             for record, seed, trace in zip(inputs[part], seeds[part].tolist(), block, strict=True):
                 device.random = np.random.PCG64(seed)
                 device.start(record)
-                for span, end, pool, own in zip(*layout[:3], pieces, strict=True):
-                    if not own:
+                for span, end, width, overlaps in zip(*layout[:3], by_layer, strict=True):
+                    if not overlaps:
                         device.run(end)
                         continue
                     activity = device.machine.record(end, budget=BUDGET + 2 * layout.cycles)
-                    for first, at in own:
-                        # A piece's noise follows from its place, so that no two share theirs.
-                        noise = (seed + (span.start + first) * 2**32) % 2**64
+                    for first, at in overlaps:
+                        # Seed by position, so that the noise of different spans is independent.
+                        noise_seed = (seed + (span.start + first) * 2**32) % 2**64
                         self._leakage.sample_cycles(
-                            activity[first * pool :], pool, noise, trace[at]
+                            activity[first * width :], width, noise_seed, trace[at]
                         )
             return block
 

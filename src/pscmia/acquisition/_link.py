@@ -9,7 +9,7 @@ from pscmia._arrays import Array
 from pscmia._errors import CaptureError
 from pscmia.firmware import SEED_BYTES
 
-_PART_BYTES = 64
+_CHUNK_BYTES = 64
 _ANSWER = struct.Struct("<HI")
 
 
@@ -30,9 +30,9 @@ class SerialLink:
         if content == self._loaded:
             return
         self._loaded = None
-        for at in range(0, len(content), _PART_BYTES):
-            part = at.to_bytes(2, "little") + content[at : at + _PART_BYTES]
-            self._target.send_cmd("i", 0, bytearray(part))
+        for at in range(0, len(content), _CHUNK_BYTES):
+            chunk = at.to_bytes(2, "little") + content[at : at + _CHUNK_BYTES]
+            self._target.send_cmd("i", 0, bytearray(chunk))
             reply = self._target.read_cmd("e", 1)
             if reply is None or (reply[1], reply[3]) != (ord("e"), 0):
                 raise self._failure("the board did not take its input")
@@ -41,7 +41,7 @@ class SerialLink:
     def start(self, *, whole: bool = False) -> None:
         """Begin an inference. The trigger is high for its last layers, or for the `whole` of it.
 
-        Each gets a fresh seed, which hardened firmware needs.
+        Each inference gets a fresh seed, which hardened firmware needs.
         """
         self._target.send_cmd("x", int(whole), bytearray(os.urandom(SEED_BYTES)))
 
@@ -59,7 +59,7 @@ class SerialLink:
         return int(label)
 
     def reset(self) -> None:
-        """Empty the line, and forget what the board holds."""
+        """Flush the serial line, and forget which input the board holds."""
         self._loaded = None
         self._target.reset_comms()
 

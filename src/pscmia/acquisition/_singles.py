@@ -15,7 +15,7 @@ from pscmia._errors import InputError
 from pscmia._parallel import parallel_map
 from pscmia.sca import Waveform
 
-_CHUNKS_TO_ASK = 25
+_CHUNKS_SAMPLED = 25
 
 
 @final
@@ -31,11 +31,12 @@ class SingleCaptures:
     def recover(self, repeats: int, end: int, samples_with_end: int) -> None:
         """Write a lost or damaged `zarr.json` again, from the size of the stored captures.
 
-        Captures of `samples_with_end` were cut around the trigger, and so end at `end`.
+        A length of `samples_with_end` means that captures were cut around the trigger, so that
+        the inference ends at sample `end`.
         """
         if self._array is not None or not (chunks := sorted(self._path.glob("c/*/0/0"))):
             return
-        sizes = Counter(_unpacked_size(chunk) for chunk in chunks[:_CHUNKS_TO_ASK])
+        sizes = Counter(_unpacked_size(chunk) for chunk in chunks[:_CHUNKS_SAMPLED])
         samples, spare = divmod(sizes.most_common(1)[0][0], 4 * repeats)
         if spare or not samples:
             raise InputError(f"{self._path} is damaged; restore it, or move it away")
@@ -48,7 +49,7 @@ class SingleCaptures:
 
     @property
     def end(self) -> int | None:
-        """The sample at which the inference ends in every capture, if the scope told."""
+        """The sample at which the inference ends in every capture, if the scope gave it."""
         end = None if self._array is None else self._array.attrs["end"]
         return end if isinstance(end, int) else None
 
@@ -56,10 +57,10 @@ class SingleCaptures:
         """Return those of `rows` that are missing or damaged."""
         rows = list(rows)
         found = parallel_map(lambda row: self._read(row) is not None, rows)
-        return [row for row, is_whole in zip(rows, found, strict=True) if not is_whole]
+        return [row for row, is_intact in zip(rows, found, strict=True) if not is_intact]
 
     def write(self, row: int, captures: Array, end: int | None) -> None:
-        """Store a record's captures (repeats, samples). They appear whole or not at all."""
+        """Store a record's captures (repeats, samples). The write is atomic."""
         array = self._create(captures.shape, end) if self._array is None else self._array
         array[row] = captures
 

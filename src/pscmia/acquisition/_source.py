@@ -1,6 +1,7 @@
-"""What a scope on a physical board offers. It is given firmware and inputs, and nothing else."""
+"""The protocol of a scope on a physical board. It is given only firmware and inputs."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Protocol, TypeVar, runtime_checkable
 
@@ -10,7 +11,7 @@ from pscmia._errors import CaptureError
 _Result = TypeVar("_Result")
 
 MOST_TRIES = 8
-# Where the end of inference is known, so many samples are kept on each side of the paper's window.
+# The samples kept on each side of the paper's window, where the end of inference is known.
 MARGIN = 256
 
 
@@ -18,7 +19,7 @@ class Shot(NamedTuple):
     """One inference's `trace`, in any unit, and the `label` that the board answered.
 
     A sample that is out of the scope's range is infinite. Give `end`, the sample at which the
-    trigger fell, only if the scope takes 4 samples a clock: the paper's window is then cut out.
+    trigger fell, only if the scope takes 4 samples per clock: the paper's window is then cut out.
     """
 
     trace: Array
@@ -38,10 +39,8 @@ class TraceSource(Protocol):
 
 
 def retried(action: Callable[[], _Result]) -> _Result:
-    """Return the result of `action`, which may raise `CaptureError` a few times first."""
+    """Return the result of `action`, trying up to `MOST_TRIES` times on a `CaptureError`."""
     for _ in range(MOST_TRIES - 1):
-        try:
+        with suppress(CaptureError):
             return action()
-        except CaptureError:
-            continue
     return action()

@@ -23,16 +23,16 @@ _NORMAL = np.array(
 @final
 @dataclass(frozen=True)
 class LeakageModel:
-    """A board and a scope. Amplitudes are in ADC codes, and tuples have a value a clock phase.
+    """A board's leakage and a scope's noise, in ADC codes. Tuples have a value per clock phase.
 
     Each cycle starts a pulse of `data_gain` x data bits + `fetch_gain` x fetch bits, which falls
-    by `decay` a sample and adds to the tails of earlier pulses. The probe is AC-coupled.
+    by `decay` per sample and adds to the tails of earlier pulses. The probe is AC-coupled.
 
     Attributes:
         clock: The waveform of the clock alone.
         coupling_cycles: The time constant of the AC coupling.
         white_noise: Standard deviation, independent from sample to sample.
-        slow_noise: Standard deviation of a first-order noise with time constant `slow_cycles`.
+        slow_noise: Standard deviation of an AR(1) noise with time constant `slow_cycles`.
         gain, offset: How this device differs from the one that was calibrated.
     """
 
@@ -47,11 +47,11 @@ class LeakageModel:
     gain: float = 1.0
     offset: float = 0.0
 
-    def sibling(self) -> Self:
-        """Return another board of the same make.
+    def clone_device(self) -> Self:
+        """Return the model of another board of the same make, such as the attacker profiles on.
 
-        The real traces come from one board a chip, so these differences are assumptions, of the
-        size of the tolerances of a shunt resistor and a decoupling capacitor.
+        Only one board of each chip was measured, so the differences are assumptions, sized
+        like the tolerances of a shunt resistor and a decoupling capacitor.
         """
         decay = self.decay ** (1 / 1.05)
         return replace(self, gain=self.gain * 1.03, offset=self.offset + 2, decay=decay)
@@ -67,34 +67,35 @@ class LeakageModel:
 
     @cached_property
     def _pulse(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
-        """At each phase: what is left of a pulse, and the level without any."""
+        """For each clock phase: a unit pulse's remaining height, and the level without activity."""
         shape = tuple(self.decay**phase for phase in range(SAMPLES_A_CYCLE))
         return shape, tuple(self.gain * each + self.offset + _ADC_CODES / 2 for each in self.clock)
 
-    def sample_cycles(self, activity: Array, pool: int, seed: int, points: Array) -> None:
-        """Fill `points` with one noisy capture: the mean of each `pool` cycles, then of silence.
+    def sample_cycles(
+        self, activity: Array, cycles_per_point: int, seed: int, points: Array
+    ) -> None:
+        """Fill `points` with one noisy capture, each point the mean of `cycles_per_point` cycles.
 
-        A cycle's value is the best weighted mean of its samples, on the scale of the second.
+        A cycle's value is the inverse-variance weighted mean of its samples, on the scale of its
+        second sample. Cycles past the end of `activity` are idle.
         """
-        cycles = len(points) * pool
+        cycles = len(points) * cycles_per_point
         if len(activity) < cycles:
             activity = np.concatenate([activity, np.zeros((cycles - len(activity), 2), np.uint8)])
-        variances = (np.array(self.white_noise) ** 2 + 1 / 12) / self.decay ** (
-            2 * np.arange(-1, 3)
-        )
-        noise = (1 / variances).sum() ** -0.5 / np.sqrt(pool), self.slow_noise
+        powers = self.decay ** (2 * np.arange(-1, 3))
+        variances = (np.array(self.white_noise) ** 2 + 1 / 12) / powers
+        white = (1 / variances).sum() ** -0.5 / np.sqrt(cycles_per_point)
+        rho = np.exp(-cycles_per_point / self.slow_cycles)
         waveform = self.waveform(activity[:cycles], slice(1, 2))
-        _sample(
-            waveform, np.uint64(seed), _NORMAL, *noise, np.exp(-pool / self.slow_cycles), points
-        )
+        _sample(waveform, np.uint64(seed), _NORMAL, white, self.slow_noise, rho, points)
 
     def digitise(self, waveform: Array, starts: Array, samples: int, seeds: Array) -> Array:
         """Return one noisy capture of `samples` uint16 codes for each of `starts` and `seeds`."""
         if starts.min() < 0 or starts.max() + samples > len(waveform):
             raise ValueError(f"the waveform has {len(waveform)} samples, too few for the captures")
         white = np.array(self.white_noise, np.float32)
-        memory = np.exp(-1 / self.slow_cycles)
-        return _digitise(waveform, starts, samples, seeds, _NORMAL, white, self.slow_noise, memory)
+        rho = np.exp(-1 / self.slow_cycles)
+        return _digitise(waveform, starts, samples, seeds, _NORMAL, white, self.slow_noise, rho)
 
 
 @kernel
@@ -131,12 +132,12 @@ def _digitise(
     normal: Array,
     white: Array,
     slow_noise: float,
-    memory: float,
+    rho: float,
 ) -> Array:
     codes = np.empty((len(starts), samples), np.uint16)
     cycles = samples // SAMPLES_A_CYCLE + 2
     noise = np.empty(cycles * SAMPLES_A_CYCLE, np.float32)
-    keep, kick = np.float32(memory), np.float32(slow_noise * np.sqrt(1 - memory**2))
+    keep, innovation = np.float32(rho), np.float32(slow_noise * np.sqrt(1 - rho**2))
     mask = np.uint64(len(normal) - 1)
     for capture in range(len(starts)):
         state = np.uint64(seeds[capture])
@@ -145,7 +146,7 @@ def _digitise(
             # One draw holds a cycle's four white values and its slow one.
             state += STEP
             bits = mix(state)
-            slow = keep * slow + kick * normal[bits & mask]
+            slow = keep * slow + innovation * normal[bits & mask]
             for phase in range(SAMPLES_A_CYCLE):
                 bits >>= np.uint64(_NORMAL_BITS)
                 at = np.uint64(SAMPLES_A_CYCLE * cycle + phase)
@@ -165,16 +166,16 @@ def _sample(
     normal: Array,
     white: float,
     slow_noise: float,
-    memory: float,
+    rho: float,
     points: Array,
 ) -> None:
-    pool, mask = len(waveform) // len(points), np.uint64(len(normal) - 1)
-    state, kick = mix(state), slow_noise * np.sqrt(1 - memory**2)
+    width, mask = len(waveform) // len(points), np.uint64(len(normal) - 1)
+    state, innovation = mix(state), slow_noise * np.sqrt(1 - rho**2)
     slow = slow_noise * normal[state & mask]
     for at in range(len(points)):
         state += STEP
         bits, total = mix(state), 0.0
-        slow = memory * slow + kick * normal[bits & mask]
-        for cycle in range(at * pool, (at + 1) * pool):
+        slow = rho * slow + innovation * normal[bits & mask]
+        for cycle in range(at * width, (at + 1) * width):
             total += waveform[cycle]
-        points[at] = total * (1 / pool) + slow + white * normal[bits >> np.uint64(32) & mask]
+        points[at] = total * (1 / width) + slow + white * normal[bits >> np.uint64(32) & mask]
