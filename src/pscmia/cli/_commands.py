@@ -31,36 +31,46 @@ class _Command(TyperCommand):
         return super().parse_args(ctx, args)
 
 
+def _option(metavar: str, text: str, default: str | bool = True) -> Any:
+    """Return an option. A string as `default` describes the default in the help."""
+    return typer.Option(metavar=metavar, help=text, show_default=default)
+
+
+def _argument(metavar: str, text: str) -> Any:
+    return typer.Argument(metavar=metavar, help=text)
+
+
+def _grid_option(metavar: str, text: str) -> Any:
+    return _option(metavar, f"{text} Repeatable.", "the paper's")
+
+
 app = typer.Typer(pretty_exceptions_enable=False, add_completion=False)
 _traces = typer.Typer(help="Look at trace files.")
 app.add_typer(_traces, name="traces")
 
-_Select = Annotated[
-    str | None, typer.Option(metavar="NAME", help="The array or channel, where a file has several.")
-]
+_Select = Annotated[str | None, _option("NAME", "The array or channel, where a file has several.")]
 _Attacks = Annotated[
     list[str] | None,
-    typer.Option(
-        metavar="NAME",
-        help="Run just this attack: adaptive, calibrated, calibrated_no_label, pscmia, poi, "
+    _option(
+        "NAME",
+        "Run just this attack: adaptive, calibrated, calibrated_no_label, pscmia, poi, "
         "timing, calibrated_logits, lira, rmia, shadow, loss, confidence, entropy, "
         "correctness or label_only. Repeatable.",
     ),
 ]
 _Hardenings = Annotated[
     list[str] | None,
-    typer.Option(
-        metavar="NAME",
-        help="Harden the firmware: constant-time, shuffle, delay, mask or full. Repeatable.",
+    _option(
+        "NAME", "Harden the firmware: constant-time, shuffle, delay, mask or full. Repeatable."
     ),
 ]
 _Cluster = Annotated[
     str | None,
-    typer.Option(metavar="ADDRESS", help="A Dask scheduler, whose workers share the folder."),
+    _option("ADDRESS", "A Dask scheduler, whose workers share the folder."),
 ]
 _MaxAuc = Annotated[
     float | None,
-    typer.Option(metavar="X", help="Exit with 3 unless every power attack's AUC is surely below."),
+    _option("X", "Exit with 3 unless every power attack's AUC is surely below."),
 ]
 _Thumbnails = Annotated[
     bool | None,
@@ -72,19 +82,11 @@ _Thumbnails = Annotated[
 ]
 _Classifier = Annotated[
     str | None,
-    typer.Option(
-        metavar="NAME",
-        help="For pscmia: extra_trees, random_forest, logistic, or auto to let the shadows choose.",
+    _option(
+        "NAME",
+        "For pscmia: extra_trees, random_forest, logistic, or auto to let the shadows choose.",
     ),
 ]
-
-
-def _option(metavar: str, text: str, default: str) -> Any:
-    return typer.Option(metavar=metavar, help=text, show_default=default)
-
-
-def _axis(metavar: str, text: str) -> Any:
-    return _option(metavar, f"{text} Repeatable.", "the paper's")
 
 
 @app.callback(invoke_without_command=True)
@@ -100,7 +102,7 @@ def _root(
         typer.echo(context.get_help())
 
 
-def _given(context: typer.Context, *others: str) -> dict[str, Any]:
+def _keywords(context: typer.Context, *others: str) -> dict[str, Any]:
     """Return the command's parameters that have a value, as keywords of the Python API."""
     return {k: v for k, v in context.params.items() if v not in (None, ()) and k not in others}
 
@@ -119,7 +121,7 @@ def _takes_settings(action: Callable[..., None]) -> None:
         context: typer.Context,
         config: Annotated[
             Path | None,
-            typer.Argument(metavar="[CONFIG.toml]", help="Settings; flags override it."),
+            _argument("[CONFIG.toml]", "Settings; flags override it."),
         ] = None,
         data: Annotated[
             str | None,
@@ -144,7 +146,7 @@ def _takes_settings(action: Callable[..., None]) -> None:
         ] = None,
         members: Annotated[
             Path | None,
-            typer.Option(metavar="FILE", help="What --model was trained on: rows or file names."),
+            _option("FILE", "What --model was trained on: rows or file names."),
         ] = None,
         scale: Annotated[
             float | None, _option("X", "--model was trained on data x scale + offset.", "1")
@@ -175,7 +177,7 @@ def _takes_settings(action: Callable[..., None]) -> None:
         cluster: _Cluster = None,
         out: Annotated[Path | None, _option("RUN", "The run folder.", "pscmia-run")] = None,
     ) -> None:
-        action(**_given(context))
+        action(**_keywords(context))
 
 
 @_takes_settings
@@ -193,24 +195,22 @@ def prepare(config: Path | None = None, **flags: Any) -> None:
 @app.command(cls=_Command)
 def capture(
     context: typer.Context,
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="The run folder.")],
-    scope: Annotated[
-        str, typer.Option(metavar="NAME", help="emulated or chipwhisperer.")
-    ] = "emulated",
+    run: Annotated[Path, _argument("RUN", "The run folder.")],
+    scope: Annotated[str, _option("NAME", "emulated or chipwhisperer.")] = "emulated",
     only: Annotated[
         list[str] | None,
         _option("MODEL", "Just target, shadows, or a shadow by name. Repeatable.", "all"),
     ] = None,
     trigger: Annotated[
-        str, typer.Option(metavar="SPAN", help="What the trigger marks: last-layers or whole.")
+        str, _option("SPAN", "What the trigger marks: last-layers or whole.")
     ] = "last-layers",
     serial_number: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="Which of several ChipWhisperers.")
+        str | None, _option("TEXT", "Which of several ChipWhisperers.")
     ] = None,
     cluster: _Cluster = None,
 ) -> None:
     """Record the traces that a prepared run lacks."""
-    pscmia.capture(**_given(context))
+    pscmia.capture(**_keywords(context))
     if only:
         typer.echo(f"{run} holds the {scope} traces of {', '.join(only)}.")
     else:
@@ -220,12 +220,8 @@ def capture(
 @app.command(cls=_Command)
 def analyze(
     context: typer.Context,
-    run: Annotated[
-        Path | None, typer.Argument(metavar="[RUN]", help="A prepared run folder, if any.")
-    ] = None,
-    traces: Annotated[
-        Path | None, typer.Option(metavar="PATH", help="Traces that were captured elsewhere.")
-    ] = None,
+    run: Annotated[Path | None, _argument("[RUN]", "A prepared run folder, if any.")] = None,
+    traces: Annotated[Path | None, _option("PATH", "Traces that were captured elsewhere.")] = None,
     records: Annotated[
         Path | None, _option("FILE", "record,model,label,member: a row a trace.", "RUN's own")
     ] = None,
@@ -246,13 +242,13 @@ def analyze(
     out: Annotated[Path | None, _option("DIR", "Without RUN: the folder.", "pscmia-run")] = None,
 ) -> None:
     """Run the attacks on a run's traces or on a file's, and write the report."""
-    _show(pscmia.analyze(**_given(context)))
+    _show(pscmia.analyze(**_keywords(context)))
 
 
 @app.command(cls=_Command)
 def export(
-    source: Annotated[Path, typer.Argument(metavar="RUN|MODEL", help="A run, or a model's file.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the two files.")],
+    source: Annotated[Path, _argument("RUN|MODEL", "A run, or a model's file.")],
+    out: Annotated[Path, _option("DIR", "The folder for the two files.")],
     harden: _Hardenings = None,
 ) -> None:
     """Write a model and its kernels as C, hardened as it was audited."""
@@ -262,11 +258,9 @@ def export(
 
 @app.command(cls=_Command)
 def infer(
-    model: Annotated[
-        Path, typer.Argument(metavar="MODEL", help="An int8 .tflite, or BitNetMCU's .h.")
-    ],
-    inputs: Annotated[Path, typer.Argument(metavar="INPUTS.npy", help="A record a row.")],
-    out: Annotated[Path, typer.Option(metavar="OUTPUTS.npy", help="The raw integer outputs.")],
+    model: Annotated[Path, _argument("MODEL", "An int8 .tflite, or BitNetMCU's .h.")],
+    inputs: Annotated[Path, _argument("INPUTS.npy", "A record a row.")],
+    out: Annotated[Path, _option("OUTPUTS.npy", "The raw integer outputs.")],
     board: Annotated[
         str | None, _option("NAME", "Emulate stm32f3, xmega or cortex-m4.", "the integer reference")
     ] = None,
@@ -283,12 +277,10 @@ def infer(
 
 @_traces.command(cls=_Command)
 def info(
-    path: Annotated[Path, typer.Argument(metavar="PATH", help="A trace file, or a folder.")],
+    path: Annotated[Path, _argument("PATH", "A trace file, or a folder.")],
     select: _Select = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
-    plot: Annotated[
-        Path | None, typer.Option(metavar="FILE.png", help="Draw the first traces.")
-    ] = None,
+    plot: Annotated[Path | None, _option("FILE.png", "Draw the first traces.")] = None,
 ) -> None:
     """Print the shape of the traces, and which of them are flat, clipped or NaN."""
     found = pscmia.trace_info(path, select=select)
@@ -313,21 +305,19 @@ def study(
     context: typer.Context,
     name: Annotated[
         str,
-        typer.Argument(
-            metavar="NAME",
-            help="main, probes, regions, train-size, correct-only, transfer, no-argmax, "
+        _argument(
+            "NAME",
+            "main, probes, regions, train-size, correct-only, transfer, no-argmax, "
             "noise, strength, budget, all of those, or defences.",
         ),
     ],
-    config: Annotated[
-        Path | None, typer.Argument(metavar="[CONFIG.toml]", help="Settings for every cell.")
-    ] = None,
+    config: Annotated[Path | None, _argument("[CONFIG.toml]", "Settings for every cell.")] = None,
     data: Annotated[
-        list[str] | None, _axis("NAME|PATH", "A data set, or NAME=PATH for your copy.")
+        list[str] | None, _grid_option("NAME|PATH", "A data set, or NAME=PATH for your copy.")
     ] = None,
-    arch: Annotated[list[str] | None, _axis("NAME", "An architecture.")] = None,
-    board: Annotated[list[str] | None, _axis("NAME", "A board.")] = None,
-    train_size: Annotated[list[int] | None, _axis("N", "Members of each model.")] = None,
+    arch: Annotated[list[str] | None, _grid_option("NAME", "An architecture.")] = None,
+    board: Annotated[list[str] | None, _grid_option("NAME", "A board.")] = None,
+    train_size: Annotated[list[int] | None, _grid_option("N", "Members of each model.")] = None,
     seed: Annotated[list[int] | None, _option("S", "A seed. Repeatable.", "0")] = None,
     attack: _Attacks = None,
     defence: Annotated[
@@ -337,6 +327,6 @@ def study(
     out: Annotated[Path | None, _option("DIR", "The folder.", "pscmia-study")] = None,
 ) -> None:
     """Reproduce the paper's tables and figures, and measure our own attack, on emulated traces."""
-    result = pscmia.study(name, config, **_given(context, "name", "config"))
+    result = pscmia.study(name, config, **_keywords(context, "name", "config"))
     for each in result.tables:
         typer.echo(f"{each}, on emulated traces: {result.page.parent / each / result.page.name}")

@@ -66,15 +66,15 @@ def read_pictures(folder: Path, names: list[str], group: str | None, sizing: Siz
         return [_read(folder / name, sizing) for name in names[start : start + _AT_A_TIME]]
 
     pictures: list[Array] = []
-    for some in parallel_map(read, range(0, len(names), _AT_A_TIME)):
-        for picture in some:
+    for batch in parallel_map(read, range(0, len(names), _AT_A_TIME)):
+        for picture in batch:
             pictures.append(picture)
             if picture.shape[:2] != pictures[0].shape[:2]:
                 raise InputError(
                     f"{names[len(pictures) - 1]} has the size {picture.shape[:2]}, and {names[0]} "
                     f"{pictures[0].shape[:2]}; set input_shape, to which all are then resized"
                 )
-        check_size(folder, max(each.nbytes for each in some) * len(names))
+        check_size(folder, max(each.nbytes for each in batch) * len(names))
     shape = max(each.shape for each in pictures)
     x = np.array([np.broadcast_to(each, shape) for each in pictures])
     y, groups = (np.array([each[at] for each in parts]) for at in (0, 1))

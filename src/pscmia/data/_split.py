@@ -87,10 +87,9 @@ def split(
     else:
         pairs = _grouped_pairs(distinct, labels, groups, (models, len(classes)), rng)
         room = np.array([[len(each) for each in own] for own in pairs])
-        for own, counts in zip(
-            pairs, _members_a_class(room, train_size, len(distinct)), strict=True
-        ):
-            own[:] = (each[:count] for each, count in zip(own, counts, strict=True))
+        counts = _members_a_class(room, train_size, len(distinct))
+        for own, limits in zip(pairs, counts, strict=True):
+            own[:] = (each[:limit] for each, limit in zip(own, limits, strict=True))
     names = [TARGET, *map(shadow_name, range(shadows))]
     parts = [Partition.of_pairs(n, np.vstack(p), seed) for n, p in zip(names, pairs, strict=True)]
     return [*parts[1:], parts[0]]

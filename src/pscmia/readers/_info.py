@@ -1,4 +1,4 @@
-"""What `pscmia traces info` says of a file."""
+"""The summary of a trace file that `pscmia traces info` prints and plots."""
 
 import math
 import os
@@ -9,19 +9,22 @@ from typing import final
 import numpy as np
 
 from pscmia._arrays import Array
+from pscmia._errors import InputError
 from pscmia._parallel import parallel_map
 from pscmia.readers._open import open_traces
 from pscmia.readers._screen import Problem, screen
 
 _EXAMPLES = 3
+_CLOSE_UP_SAMPLES = 500
 
 
 @final
 @dataclass(frozen=True)
 class TraceInfo:
-    """`first` is the first value, or `None` if that is not finite. `examples` are the first traces.
+    """A trace file's shape, and in `examples` its first traces.
 
-    `problems` has the zero-based rows that are `nan`, `flat` or `clipped`.
+    `first` is the first sample, or `None` if that is not finite. `problems` has the zero-based rows
+    that are `nan`, `flat` or `clipped`.
     """
 
     traces: int
@@ -32,10 +35,26 @@ class TraceInfo:
     examples: Array = field(repr=False)
 
     def plot(self, path: str | os.PathLike[str]) -> None:
-        """Draw the `examples` into a new `.png`, `.svg` or `.pdf` file."""
-        from pscmia.readers._plot import plot_examples
+        """Draw the `examples`, whole and close up, into a new `.png`, `.svg` or `.pdf` file."""
+        from matplotlib.figure import Figure
 
-        plot_examples(self.examples, self.traces, Path(path))
+        path = Path(path)
+        kind = path.suffix.lower().removeprefix(".")
+        if kind not in ("png", "svg", "pdf"):
+            raise InputError(f"{path} must end in .png, .svg or .pdf")
+        if path.exists():
+            raise InputError(f"{path} exists, and will not be replaced; choose another name")
+        figure = Figure(figsize=(10, 5), layout="constrained")
+        whole, close_up = figure.subplots(2)
+        start = max(self.samples - _CLOSE_UP_SAMPLES, 0) // 2
+        middle = range(start, min(start + _CLOSE_UP_SAMPLES, self.samples))
+        for row, trace in enumerate(self.examples):
+            whole.plot(trace, linewidth=0.4, alpha=0.8)
+            close_up.plot(middle, trace[middle], linewidth=0.8, label=f"trace {row}")
+        whole.set(title=f"{self.traces:,} x {self.samples:,} samples", ylabel="Value")
+        close_up.set(xlabel="Sample", ylabel="Value")
+        figure.legend(loc="outside right upper", frameon=False)
+        figure.savefig(path, format=kind, dpi=150)
 
 
 def trace_info(path: str | os.PathLike[str], *, select: str | None = None) -> TraceInfo:

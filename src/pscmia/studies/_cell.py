@@ -20,6 +20,8 @@ from pscmia.leakage import SAMPLES_A_CYCLE
 from pscmia.run import Cache, Executor, Records, Rows, RunFolder, code_key, content_key, open_folder
 from pscmia.shadows import Plan, References
 from pscmia.stages import capture_emulated, drop_emulated_traces, prepare_folder
+from pscmia.studies._plots import cell_title
+from pscmia.studies._table import Estimate, proportion
 
 _PROFILED_RECORDS = 200
 
@@ -60,6 +62,7 @@ class Cell:
         self.settings, self.classes, self.folder = plan.settings, plan.data.classes, folder
         self.key = data_name(plan.settings.data), plan.settings.arch, plan.settings.board
         self.seed, self.board = plan.settings.seed, BOARDS[plan.settings.board]
+        self.title = cell_title(self.key, self.seed)
         self.rows, self.variant = Rows.of(folder), "none"
         self.member = np.concatenate([each.member for each in plan.partitions])
         self.is_target = self.rows.model == TARGET
@@ -81,18 +84,23 @@ class Cell:
         """Return the figures of the paper's attack. Its headline tables use Extra Trees."""
         return replace(self.experiment, view=view).run(Pscmia(classifier))
 
-    def cached(self, kind: str, key: object, compute: Callable[[], Arrays]) -> Arrays:
-        """Return a result that follows from this cell's traces and `key`."""
-        known = self.experiment.traces.key, self.seed, self.rows.label, self.member
-        code = code_key("studies", "attacks")
-        return self.folder.cache.fetch(kind, content_key(*known, key, code), compute)
+    def target_accuracies(self) -> dict[str, Estimate]:
+        """Return the target model's accuracy on its members and on non-members."""
+        target, names = self.folder.prepared.target, ("train_accuracy", "test_accuracy")
+        return {name: proportion(getattr(target, name), target.members) for name in names}
 
-    def first_share(self, share: float) -> Array:
-        """Return which of the shadows' rows come first, in each class and membership alike."""
+    def cached(self, kind: str, key: object, compute: Callable[[], Arrays]) -> Arrays:
+        """Return `compute()`, cached under this cell's traces and `key`."""
+        identity = self.experiment.traces.key, self.seed, self.rows.label, self.member
+        code = code_key("studies", "attacks")
+        return self.folder.cache.fetch(kind, content_key(*identity, key, code), compute)
+
+    def profiling_subset(self, fraction: float) -> Array:
+        """Return a mask of the shadows' first rows: a `fraction` of each class and membership."""
         strata = np.where(self.is_target, -1, 2 * self.rows.label + self.member)
         chosen = np.zeros(len(strata), bool)
         for rows in (np.flatnonzero(strata == each) for each in np.unique(strata[strata >= 0])):
-            chosen[rows[: math.ceil(share * len(rows))]] = True
+            chosen[rows[: math.ceil(fraction * len(rows))]] = True
         return chosen
 
     def single_captures(self) -> AbstractContextManager["Cell"]:
@@ -105,12 +113,12 @@ class Cell:
     @cached_property
     def predicted(self) -> Array:
         """The label that each row's firmware gives."""
-        rows, ask = self.rows, self.experiment.attacker.predicted_labels
+        rows, predict = self.rows, self.experiment.attacker.predicted_labels
         models = self.folder.prepared.models
-        return np.concatenate([ask(m, rows.inputs[rows.model == m]) for m in models])
+        return np.concatenate([predict(m, rows.inputs[rows.model == m]) for m in models])
 
     def window_start_of(self, last_layers: int) -> int:
-        """Return the earliest sample of the window at which the last so many layers begin, or 0."""
+        """Return the window's sample at which the `last_layers` begin at the earliest, or 0."""
         return max(self.board.window - SAMPLES_A_CYCLE * int(self._cycles_to_end[-last_layers]), 0)
 
     @cached_property
@@ -121,6 +129,6 @@ class Cell:
         return np.asarray(cycles[:, ::-1].cumsum(axis=1).max(axis=0)[::-1])
 
     def _capture(self, models: Collection[str]) -> None:
-        if lacking := [model for model in models if model not in self._captured]:
-            capture_emulated(self.folder, self._executor, lacking)
-            self._captured.update(lacking)
+        if missing := [model for model in models if model not in self._captured]:
+            capture_emulated(self.folder, self._executor, missing)
+            self._captured.update(missing)

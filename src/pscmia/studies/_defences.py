@@ -10,10 +10,9 @@ from pscmia.report.plots import COLOURS
 from pscmia.studies._cell import Cell
 from pscmia.studies._plots import by_cell, panels
 from pscmia.studies._study import Grid, Plot, Study, Variants
-from pscmia.studies._table import Estimate, estimates
+from pscmia.studies._table import MAIN_METRICS, Estimate, estimates
 
 _ATTACKS = ("adaptive", "calibrated", "pscmia")
-_FIGURES = {"auc": "AUC", "tpr_at_1pct_fpr": "TPR at 1% FPR"}
 _COSTS = {"cycles": "Million cycles", "flash_bytes": "Flash, KB", "ram_bytes": "RAM, KB"}
 _UNITS = {"cycles": 1e6, "flash_bytes": 1024, "ram_bytes": 1024}
 
@@ -44,34 +43,34 @@ class Defences(Study):
 
     def __init__(self) -> None:
         super().__init__()
-        self._costs = self.table("defences", "Benefit and cost", "defence", paper={})
-        self._attacks = self.table("attacks", "Each attack", "defence", "attack", paper={})
+        self._costs = self.table("defences", "Benefit and cost", "defence")
+        self._attacks = self.table("attacks", "Each attack", "defence", "attack")
 
     def measure(self, cell: Cell) -> None:
-        key, found = (*cell.key, cell.variant), []
+        key, by_attack = (*cell.key, cell.variant), []
         for name in _ATTACKS:
-            figures = estimates(cell.experiment.run(ATTACKS[name]()))
-            found.append({figure: figures[figure] for figure in _FIGURES})
-            self._attacks.add((*key, name), cell.seed, found[-1])
+            by_attack.append(estimates(cell.experiment.run(ATTACKS[name]()), MAIN_METRICS))
+            self._attacks.add((*key, name), cell.seed, by_attack[-1])
         target = cell.folder.prepared.target
-        row = {name: max(each[name] for each in found) for name in _FIGURES}
+        row = {name: max(each[name] for each in by_attack) for name in MAIN_METRICS}
         row |= {name: Estimate(round(getattr(target, name))) for name in _COSTS}
         row["test_accuracy"] = Estimate(target.test_accuracy, *target.test_accuracy_ci)
         self._costs.add(key, cell.seed, row)
 
     def plots(self) -> Iterator[Plot]:
-        labels = _FIGURES | _COSTS | {"test_accuracy": "Test accuracy"}
+        labels = MAIN_METRICS | _COSTS | {"test_accuracy": "Test accuracy"}
         cells = by_cell(self._costs)
         height = 0.25 * max(len(rows) for _, rows in cells) + 1.1
         items = [(*cell, name) for cell in cells for name in labels]
-        figure, places = panels(items, columns=len(labels), height=height)
-        for axes, (title, rows, name) in places:
-            own = np.array([row.ours[name] for row in rows if row.ours], float)
-            (value, low, high), along = own.T / _UNITS.get(name, 1), np.arange(len(rows))
+        figure, subplots = panels(items, columns=len(labels), height=height)
+        for axes, (title, rows, name) in subplots:
+            results = np.array([row.ours[name] for row in rows if row.ours], float)
+            (value, low, high), positions = results.T / _UNITS.get(name, 1), np.arange(len(rows))
             start = 0.5 if name == "auc" else 0
-            axes.barh(along, value - start, 0.6, start, color=COLOURS[name not in _FIGURES])
-            axes.hlines(along, low, high, color="black", linewidth=1)
-            axes.set_yticks(along, [row.key[3] * (name == "auc") for row in rows])
+            axes.barh(positions, value - start, 0.6, start, color=COLOURS[name not in MAIN_METRICS])
+            axes.hlines(positions, low, high, color="black", linewidth=1)
+            defences = [self._costs.value(row, "defence") if name == "auc" else "" for row in rows]
+            axes.set_yticks(positions, defences)
             axes.set(xlabel=labels[name], ylim=(len(rows) - 0.5, -0.5))
             axes.locator_params(axis="x", nbins=3)
             if name == "auc":

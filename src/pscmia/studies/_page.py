@@ -22,7 +22,7 @@ def own_files(folder: RunFolder, name: str) -> list[str]:
 def write_page(
     folder: RunFolder, name: str, study: Study, cells: Sequence[tuple[str, Settings]]
 ) -> None:
-    """Replace the study's files. `cells` has each one's variant and settings."""
+    """Replace the study's files. `cells` has the variant and the settings of each cell."""
     with plot_style():
         plots = [(plot, png(plot.figure)) for plot in study.plots()]
     page = TEMPLATES.get_template("study.html").render(

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from itertools import product
 from pathlib import Path
 from typing import TypeAlias, final
@@ -26,6 +26,7 @@ from pscmia.run import (
     resolve_settings,
 )
 from pscmia.shadows import Plan, load_inputs
+from pscmia.studies import paper
 from pscmia.studies._budget import Budget
 from pscmia.studies._cell import Cell, data_name, open_cell
 from pscmia.studies._defences import Defences
@@ -33,40 +34,32 @@ from pscmia.studies._page import INDEX, own_files, write_index, write_page
 from pscmia.studies._strength import Strength
 from pscmia.studies._study import Study
 from pscmia.studies._table import Table
-from pscmia.studies.paper import (
-    CorrectOnly,
-    Main,
-    NoArgmax,
-    Noise,
-    Probes,
-    Regions,
-    TrainSize,
-    Transfer,
-)
 
 _Path: TypeAlias = str | os.PathLike[str]
 
 STUDIES: dict[str, type[Study]] = {
-    "main": Main,
-    "probes": Probes,
-    "regions": Regions,
-    "train-size": TrainSize,
-    "correct-only": CorrectOnly,
-    "transfer": Transfer,
-    "no-argmax": NoArgmax,
-    "noise": Noise,
+    "main": paper.Main,
+    "probes": paper.Probes,
+    "regions": paper.Regions,
+    "train-size": paper.TrainSize,
+    "correct-only": paper.CorrectOnly,
+    "transfer": paper.Transfer,
+    "no-argmax": paper.NoArgmax,
+    "noise": paper.Noise,
     "strength": Strength,
     "budget": Budget,
     "defences": Defences,
 }
 _ALL = "all"
 _RUNS = "runs"
+# By study: the variant's name and the settings of each of its cells.
+_Grids: TypeAlias = Mapping[str, list[tuple[str, Settings]]]
 
 
 @final
 @dataclass(frozen=True)
 class StudyResult:
-    """`page` leads to each study's own. `tables` has each study's tables by name."""
+    """`page` is the index of the studies' pages. `tables` has each study's tables by name."""
 
     page: Path
     tables: dict[str, dict[str, Table]]
@@ -105,18 +98,18 @@ def study(
     if "attack" not in base.model_fields_set:
         base = base.model_copy(update={"attack": PAPER_ATTACKS})
     given = {"data": data, "arch": arch, "board": board, "train_size": train_size, "seed": seed}
-    axes = {axis: _values(base, axis, values) for axis, values in given.items()}
+    axes = {axis: _axis_values(base, axis, values) for axis, values in given.items()}
     chosen = (
         [key for key, kind in STUDIES.items() if kind is not Defences] if name == _ALL else [name]
     )
     studies = {key: STUDIES[key]() for key in chosen}
-    rows = [defence] if isinstance(defence, str) else list(defence)
-    if rows and STUDIES.get(name) is not Defences:
+    defences = [defence] if isinstance(defence, str) else list(defence)
+    if defences and STUDIES.get(name) is not Defences:
         raise InputError("--defence picks rows of the study defences; leave it out")
-    for row in rows:
-        if row not in Defences.variants:
-            raise InputError(unknown_name("defence", row, Defences.variants))
-    grids = {key: list(_grid(base, each, axes, rows)) for key, each in studies.items()}
+    for variant in defences:
+        if variant not in Defences.variants:
+            raise InputError(unknown_name("defence", variant, Defences.variants))
+    grids = {key: list(_grid(base, each, axes, defences)) for key, each in studies.items()}
     path = base.out if "out" in base.model_fields_set else Path("pscmia-study")
     with quietly(quiet):
         _run(studies, grids, path, base.cluster)
@@ -124,14 +117,9 @@ def study(
     return StudyResult(path / INDEX, tables)
 
 
-def _run(
-    studies: Mapping[str, Study],
-    grids: Mapping[str, list[tuple[str, Settings]]],
-    path: Path,
-    cluster: str | None,
-) -> None:
+def _run(studies: Mapping[str, Study], grids: _Grids, path: Path, cluster: str | None) -> None:
     plans, cells_of = _plan(grids)
-    _state_disk_need(path, list(plans.values()))
+    _check_disk_space(path, list(plans.values()))
     with folder_and_executor(path, cluster, create=True) as (folder, executor):
         folder.check_replaceable([INDEX, *(n for key in studies for n in own_files(folder, key))])
         if cluster:
@@ -140,7 +128,7 @@ def _run(
                 (plan, path.absolute(), [name for name in studies if key in cells_of[name]])
                 for key, plan in plans.items()
             )
-            list(track(executor.map(_measure_ahead, tasks), "Cells", len(plans)))
+            list(track(executor.map(_fill_cache, tasks), "Cells", len(plans)))
         # Every study measures a cell while its traces are on the disk.
         for number, (key, plan) in enumerate(plans.items(), start=1):
             with _open(folder, executor, plan, f"Cell {number} of {len(plans)}") as cell:
@@ -149,21 +137,20 @@ def _run(
                         cell.variant = wanted[key]
                         each.measure(cell)
         for key, each in studies.items():
-            own = [plans[cell_key] for cell_key in cells_of[key]]
-            each.conclude(partial(_reopen, folder, executor, own))
+            each.conclude(_open(folder, executor, plans[at], "Second pass") for at in cells_of[key])
             cells = [(variant, plans[at].settings) for at, variant in cells_of[key].items()]
             write_page(folder, key, each, cells)
         write_index(folder, STUDIES)
 
 
-def _measure_ahead(task: tuple[Plan, Path, list[str]]) -> None:
+def _fill_cache(task: tuple[Plan, Path, list[str]]) -> None:
     plan, path, names = task
     with open_cell(plan, path / _RUNS, Cache(path / "cache"), LocalExecutor()) as cell:
         for name in names:
             STUDIES[name]().measure(cell)
 
 
-def _values(base: Settings, axis: str, given: object) -> Sequence[object]:
+def _axis_values(base: Settings, axis: str, given: object) -> Sequence[object]:
     """Return the values of an axis from the keyword, or else from the settings, or none."""
     if isinstance(given, str) or not isinstance(given, Sequence):
         return [given]
@@ -171,30 +158,21 @@ def _values(base: Settings, axis: str, given: object) -> Sequence[object]:
 
 
 def _grid(
-    base: Settings, study: Study, axes: Mapping[str, Sequence[object]], rows: Sequence[str]
+    base: Settings, study: Study, axes: Mapping[str, Sequence[object]], only: Sequence[str]
 ) -> Iterator[tuple[str, Settings]]:
-    """Yield each cell's variant and settings. `rows` picks some variants."""
-    paper = study.grid._asdict() | {"seed": (base.seed,)}
-    unset = {
-        name: value for name, value in study.defaults.items() if name not in base.model_fields_set
-    }
-    for values in product(*(given or paper[axis] for axis, given in axes.items())):
+    """Yield each cell's variant and settings. If `only` names variants, the others are skipped."""
+    default_axes = study.grid._asdict() | {"seed": (base.seed,)}
+    defaults = {k: v for k, v in study.defaults.items() if k not in base.model_fields_set}
+    for values in product(*(given or default_axes[axis] for axis, given in axes.items())):
+        cell = dict(zip(axes, values, strict=True)) | defaults
         for name, change in study.variants.items():
-            if name in rows or not rows:
+            if name in only or not only:
                 training = base.training.model_dump(exclude_unset=True) | change.get("training", {})
-                own = (
-                    dict(zip(axes, values, strict=True)) | unset | {**change, "training": training}
-                )
-                yield name, resolve_settings(base, own)
+                yield name, resolve_settings(base, cell | {**change, "training": training})
 
 
-def _plan(
-    grids: Mapping[str, list[tuple[str, Settings]]],
-) -> tuple[dict[str, Plan], dict[str, dict[str, str]]]:
-    """Return each distinct cell's plan by key, and each study's variants by key.
-
-    All are checked up front.
-    """
+def _plan(grids: _Grids) -> tuple[dict[str, Plan], dict[str, dict[str, str]]]:
+    """Check every cell. Return the distinct plans by key, and each study's variants by that key."""
     sources: dict[str, str] = {}
     for _, settings in (each for grid in grids.values() for each in grid):
         if sources.setdefault(data_name(settings.data), settings.data) != settings.data:
@@ -213,13 +191,13 @@ def _plan(
     return plans, cells_of
 
 
-def _state_disk_need(path: Path, plans: Sequence[Plan]) -> None:
-    passing = kept = 0
+def _check_disk_space(path: Path, plans: Sequence[Plan]) -> None:
+    temporary = kept = 0
     for plan in plans:
         rows, settings = sum(len(each.records) for each in plan.partitions), plan.settings
         samples = stored_samples(BOARDS[settings.board])
         # Two bytes a sample; a study of budgets holds single captures too.
-        passing = max(passing, 4 * rows * samples)
+        temporary = max(temporary, 4 * rows * samples)
         # Inputs; up to ten sets of 50 features, with their basis; the references and their answers.
         kept += rows * plan.data.x[0].size + 10 * 50 * 4 * (rows + samples)
         weights = sum(layer.weights.size for layer in plan.graph.weighted)
@@ -230,10 +208,10 @@ def _state_disk_need(path: Path, plans: Sequence[Plan]) -> None:
     existing = next(each for each in (path, *path.absolute().parents) if each.exists())
     free = shutil.disk_usage(existing).free
     need = (
-        f"{len(plans)} cell(s) need up to {(passing + kept) / 1e9:.2f} GB in {path}, of which "
-        f"{passing / 1e9:.2f} GB are traces that are not kept; {free / 1e9:.2f} GB are free"
+        f"{len(plans)} cell(s) need up to {(temporary + kept) / 1e9:.2f} GB in {path}, of which "
+        f"{temporary / 1e9:.2f} GB are traces that are not kept; {free / 1e9:.2f} GB are free"
     )
-    if passing + kept > free:
+    if temporary + kept > free:
         raise InputError(f"{need}; make room, or choose another --out")
     announce(f"{need}.")
 
@@ -246,9 +224,3 @@ def _open(
     cell = ", ".join([cell, *settings.harden])
     announce(f"{heading}: {cell}, {settings.train_size} members, seed {settings.seed}")
     return open_cell(plan, folder.path / _RUNS, folder.cache, executor)
-
-
-def _reopen(
-    folder: RunFolder, executor: Executor, plans: Sequence[Plan]
-) -> Iterator[AbstractContextManager[Cell]]:
-    return (_open(folder, executor, plan, "Second round") for plan in plans)

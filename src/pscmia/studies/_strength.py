@@ -10,12 +10,12 @@ import numpy as np
 from pscmia.report.plots import COLOURS
 from pscmia.studies._budget import BUDGET_KEYS, add_attack
 from pscmia.studies._cell import Cell
-from pscmia.studies._plots import panels
+from pscmia.studies._plots import chance_level, legend_below, panels
 from pscmia.studies._study import Cells, Grid, Plot, Study
-from pscmia.studies._table import Key, Table
+from pscmia.studies._table import MAIN_METRICS, Key
 
-_ATTACKS = ("pscmia", "calibrated_no_label", "calibrated", "calibrated_logits", "lira", "rmia")
-_THRIFTY = "calibrated, fewer captures"
+_PLOTTED = ("pscmia", "calibrated_no_label", "calibrated", "calibrated_logits")
+_FEWER_CAPTURES = "calibrated, fewer captures"
 _AUC, _TPR = "auc", "tpr_at_1pct_fpr"
 
 
@@ -33,20 +33,20 @@ class Strength(Study):
 
     def __init__(self) -> None:
         super().__init__()
-        self._full = self.table("attacks", "With all captures", *BUDGET_KEYS, paper={})
-        self._thrifty = self.table("fewer-captures", "With fewer captures", *BUDGET_KEYS, paper={})
+        self._full = self.table("attacks", "With all captures", *BUDGET_KEYS)
+        self._fewer = self.table("fewer-captures", "With fewer captures", *BUDGET_KEYS)
 
     def measure(self, cell: Cell) -> None:
-        for name in _ATTACKS:
+        for name in (*_PLOTTED, "lira", "rmia"):
             add_attack(self._full, cell, name)
         with cell.single_captures() as single:
-            add_attack(self._thrifty, single, "calibrated", 1 / 2)
+            add_attack(self._fewer, single, "calibrated", 1 / 2)
 
     def conclude(self, cells: Cells) -> None:
         aucs, tprs = self._means(_AUC).values(), self._means(_TPR).values()
         wins = {
             name: sum(cell[name] > cell["pscmia"] for cell in aucs)
-            for name in ("calibrated", "calibrated_no_label", _THRIFTY)
+            for name in ("calibrated", "calibrated_no_label", _FEWER_CAPTURES)
         }
         listed = "; ".join(f"{name}: {count}" for name, count in wins.items())
         self.notes.append(f"Of {len(aucs)} cells, these have a higher AUC than pscmia. {listed}.")
@@ -60,25 +60,24 @@ class Strength(Study):
 
     def plots(self) -> Iterator[Plot]:
         height = 0.35 * len(self._means(_AUC)) + 1.4
-        figure, places = panels([(_AUC, "AUC"), (_TPR, "TPR at 1% FPR")], height=height)
-        for axes, (name, label) in places:
+        figure, subplots = panels(list(MAIN_METRICS.items()), height=height)
+        for axes, (name, label) in subplots:
             cells = self._means(name)
-            for attack, colour in zip((*_ATTACKS[:4], _THRIFTY), COLOURS, strict=False):
+            for attack, colour in zip((*_PLOTTED, _FEWER_CAPTURES), COLOURS, strict=False):
                 values = [cell[attack] for cell in cells.values()]
-                marker = "x" if attack == _THRIFTY else "o"
+                marker = "x" if attack == _FEWER_CAPTURES else "o"
                 axes.plot(values, np.arange(len(cells)), marker, color=colour, label=attack)
-            axes.axvline(0.5 if name == _AUC else 0.01, linestyle=":", color="grey")
+            axes.axvline(chance_level(name), linestyle=":", color="grey")
             axes.set_yticks(range(len(cells)), [", ".join(key) * (name == _AUC) for key in cells])
             axes.set(xlabel=label, ylim=(len(cells) - 0.5, -0.5))
-        handles = axes.get_legend_handles_labels()
-        figure.legend(*handles, loc="outside lower center", ncols=3, frameon=False)
+        legend_below(figure, axes, columns=3)
         yield Plot("strength", "Each cell's attacks", figure)
 
-    def _means(self, figure: str) -> dict[Key, dict[str, float]]:
-        """Return each cell's mean over the seeds, by attack."""
+    def _means(self, metric: str) -> dict[Key, dict[str, float]]:
+        """Return each cell's mean of `metric` over the seeds, by attack."""
         values: dict[Key, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-        tables: tuple[tuple[Table, str | None], ...] = (self._full, None), (self._thrifty, _THRIFTY)
-        for table, name in tables:
-            for (key, _), figures in table.measured.items():
-                values[key[:3]][name or key[3]].append(figures[figure].value)
+        for table in (self._full, self._fewer):
+            for ((data, arch, board, attack, *_), _), figures in table.measured.items():
+                label = attack if table is self._full else _FEWER_CAPTURES
+                values[data, arch, board][label].append(figures[metric].value)
         return {key: {n: fmean(each) for n, each in cell.items()} for key, cell in values.items()}

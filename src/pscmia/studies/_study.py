@@ -1,7 +1,7 @@
-"""What a study is."""
+"""The base class of the studies. A study runs one audit, a cell, at each point of a grid."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
@@ -9,10 +9,10 @@ from matplotlib.figure import Figure
 
 from pscmia.data import PUBLISHED
 from pscmia.studies._cell import Cell
-from pscmia.studies._table import Key, Table
+from pscmia.studies._table import Table, paper_figures
 
-# Yields each of the study's cells, for a second look after all were measured.
-Cells: TypeAlias = Callable[[], Iterator[AbstractContextManager[Cell]]]
+# A study's cells, for a second pass over them. Entering one opens its run folder again.
+Cells: TypeAlias = Iterable[AbstractContextManager[Cell]]
 # Settings that a study changes from cell to cell, by a name for each change.
 Variants: TypeAlias = Mapping[str, Mapping[str, Any]]
 
@@ -26,7 +26,7 @@ class Grid(NamedTuple):
     train_size: tuple[int | None, ...] = (None,)
 
 
-# The cell in which the paper looks closer.
+# The one cell that the paper analyses in detail.
 CASE_STUDY = Grid(("cinic10",), ("fc",), ("stm32f3",))
 
 
@@ -41,7 +41,7 @@ class Plot(NamedTuple):
 class Study(ABC):
     """Measures the cells of its grid one by one, into its `tables`. `grid` is the paper's.
 
-    Each cell comes in each of the `variants`. `defaults` hold where the user's settings are silent.
+    Each cell comes in each of the `variants`. `defaults` are settings that users may override.
     """
 
     title: ClassVar[str]
@@ -54,19 +54,18 @@ class Study(ABC):
         self.tables: list[Table] = []
         self.notes: list[str] = []
 
-    def table(
-        self, name: str, title: str, *keys: str, paper: Mapping[Key, Mapping[str, float]]
-    ) -> Table:
-        """Add a table whose rows are told apart by the cell and by `keys`."""
-        self.tables.append(Table(name, title, ("data", "arch", "board", *keys), paper))
-        return self.tables[-1]
+    def table(self, name: str, title: str, *keys: str, paper: str = "") -> Table:
+        """Add a table with rows by cell and `keys`, beside the section `paper` of `paper.toml`."""
+        table = Table(name, title, ("data", "arch", "board", *keys), paper_figures(paper))
+        self.tables.append(table)
+        return table
 
     @abstractmethod
     def measure(self, cell: Cell) -> None:
         """Add a cell's rows to the tables."""
 
     def conclude(self, cells: Cells) -> None:  # noqa: B027
-        """Do what needs all cells."""
+        """Add the rows and the notes that depend on several cells, once all are measured."""
 
     @abstractmethod
     def plots(self) -> Iterator[Plot]:

@@ -1,7 +1,7 @@
 """A study's table: our figures, each beside the paper's."""
 
 import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
@@ -11,6 +11,9 @@ from pscmia._tables import csv_bytes
 from pscmia.evaluation import Metrics, share_interval
 
 NOT_MEASURED = "not measured"
+# The two metrics on which attacks are compared, with their axis labels.
+MAIN_METRICS = {"auc": "AUC", "tpr_at_1pct_fpr": "TPR at 1% FPR"}
+_ALL_METRICS = (*MAIN_METRICS, "fpr", "recall", "accuracy")
 
 Key: TypeAlias = tuple[str, ...]
 
@@ -24,27 +27,31 @@ class Estimate(NamedTuple):
 
 
 class Row(NamedTuple):
-    """`ours` and `seed` are `None` in a row that only the paper has."""
+    """One row of a table. `ours` and `seed` are `None` if only the paper has the row."""
 
     key: Key
     seed: int | None
     ours: Mapping[str, Estimate] | None
     paper: Mapping[str, float]
 
+    @property
+    def cell(self) -> Key:
+        """The data set, the architecture and the board, with which `key` begins."""
+        return self.key[:3]
 
-def share(fraction: float, count: int) -> Estimate:
-    """Return a share of `count` records, with Wilson's interval."""
+
+def proportion(fraction: float, count: int) -> Estimate:
+    """Return a `fraction` of `count` records, with its Wilson interval."""
     return Estimate(float(fraction), *share_interval(fraction, count))
 
 
-def estimates(metrics: Metrics) -> dict[str, Estimate]:
-    """Return an attack's figures under their names in the tables."""
-    names = "auc", "tpr_at_1pct_fpr", "fpr", "recall", "accuracy"
+def estimates(metrics: Metrics, names: Iterable[str] = _ALL_METRICS) -> dict[str, Estimate]:
+    """Return the attack's metrics of these `names`, each with its interval."""
     return {n: Estimate(getattr(metrics, n), *getattr(metrics, f"{n}_ci")) for n in names}
 
 
 def class_estimates(metrics: Metrics) -> dict[str, Estimate]:
-    """Return the AUC in each class. Classes are counted, so that data sets share columns."""
+    """Return the AUC in each class. Classes are numbered, so that data sets share columns."""
     return {f"class_{n}": Estimate(auc) for n, auc in enumerate(metrics.per_class_auc.values())}
 
 
@@ -58,7 +65,7 @@ def paper_figures(section: str) -> dict[Key, dict[str, float]]:
 @final
 @dataclass
 class Table:
-    """`keys` name the columns that tell rows apart, and `paper` has the paper's rows by those."""
+    """A study's results. `keys` name the columns that identify a row; `paper` has the paper's."""
 
     name: str
     title: str
@@ -76,8 +83,12 @@ class Table:
         covered = {row.key for row in ours}
         return ours + [Row(k, None, None, f) for k, f in self.paper.items() if k not in covered]
 
+    def value(self, row: Row, column: str) -> str:
+        """Return what `row` has in the key column of this name."""
+        return row.key[self.keys.index(column)]
+
     def shared(self) -> dict[str, str]:
-        """Return the keys, and the seed, that all rows have alike."""
+        """Return the key and seed columns whose value is the same in every row, and that value."""
         rows = ((*row.key, "" if row.seed is None else str(row.seed)) for row in self.rows())
         columns = zip((*self.keys, "seed"), zip(*rows, strict=True), strict=False)
         return {name: values[0] for name, values in columns if len(set(values)) == 1}
@@ -91,7 +102,9 @@ class Table:
     def csv(self) -> bytes:
         """Return columns `NAME`, `NAME_low`, `NAME_high` and `NAME_paper` for each figure."""
         rows, columns = self.rows(), self.columns()
-        ranged = {n for row in rows for n, each in (row.ours or {}).items() if each.low is not None}
+        with_interval = {
+            n for row in rows for n, each in (row.ours or {}).items() if each.low is not None
+        }
 
         def cells(row: Row) -> Iterator[tuple[str, object]]:
             yield from zip(self.keys, row.key, strict=True)
@@ -99,7 +112,7 @@ class Table:
             for name, in_paper in columns.items():
                 value, low, high = (row.ours or {}).get(name, (None, None, None))
                 yield name, NOT_MEASURED if row.ours is None else value
-                if name in ranged:
+                if name in with_interval:
                     yield from {f"{name}_low": low, f"{name}_high": high}.items()
                 if in_paper:
                     yield f"{name}_paper", row.paper.get(name)

@@ -20,8 +20,10 @@ from pscmia.models._recipe import Recipe
 from pscmia.models.training._privacy import noise_multiplier
 
 Weights: TypeAlias = dict[str, jax.Array]
+# The weights, and Adam's moments.
+_State: TypeAlias = tuple[Weights, optax.OptState]
 
-_HELD_OUT = 0.15
+_VALIDATION_FRACTION = 0.15
 _ADAM = optax.scale_by_adam()
 
 
@@ -61,32 +63,19 @@ def descend(
     rng: np.random.Generator,
 ) -> Weights:
     """Return the trained weights. Gradients pass straight through the network's rounding."""
-    epochs = (
-        _best_length(network, weights, inputs, labels, recipe, rng) if recipe.patience else None
-    )
-    (trained,) = deque(islice(_run(network, weights, inputs, labels, recipe, rng), epochs), 1)
+    run, epochs = partial(_run, network, weights, recipe=recipe, rng=rng), None
+    if recipe.patience:
+        # A trial run with a validation set finds the number of epochs. The model itself then
+        # trains on all records, so that each record that counts as a member is one.
+        is_validation = rng.permutation(len(inputs)) < max(len(inputs) * _VALIDATION_FRACTION, 1)
+        validation, losses = (inputs[is_validation], labels[is_validation]), []
+        for trial in run(inputs[~is_validation], labels[~is_validation]):
+            losses.append(float(_validation_loss(network, trial, *validation)))
+            if len(losses) - 1 - np.argmin(losses) == recipe.patience:
+                break
+        epochs = int(np.argmin(losses)) + 1
+    (trained,) = deque(islice(run(inputs, labels), epochs), 1)
     return trained
-
-
-def _best_length(
-    network: Network,
-    weights: Weights,
-    inputs: Array,
-    labels: Array,
-    recipe: Recipe,
-    rng: np.random.Generator,
-) -> int:
-    """Return the epochs after which a trial does best on records that it holds out.
-
-    The model itself then trains on those too, so that every member is one.
-    """
-    held = rng.permutation(len(inputs)) < max(len(inputs) * _HELD_OUT, 1)
-    losses: list[float] = []
-    for trial in _run(network, weights, inputs[~held], labels[~held], recipe, rng):
-        losses.append(float(_held_loss(network, trial, inputs[held], labels[held])))
-        if len(losses) - 1 - np.argmin(losses) == recipe.patience:
-            break
-    return int(np.argmin(losses)) + 1
 
 
 def _run(
@@ -142,23 +131,17 @@ def _loss(network: Network, rounded: Weights, inputs: jax.Array, labels: jax.Arr
 
 
 @partial(jax.jit, static_argnums=0)
-def _held_loss(network: Network, weights: Weights, *data: jax.Array) -> jax.Array:
+def _validation_loss(network: Network, weights: Weights, *data: jax.Array) -> jax.Array:
     return _loss(network, network.rounded(network.layers, weights), *data)
 
 
 @partial(jax.jit, static_argnums=0, compiler_options=LOOP_OPTIONS)
 def _epoch(
-    network: Network,
-    state: tuple[Weights, optax.OptState],
-    data: tuple[jax.Array, jax.Array],
-    epoch: _Epoch,
-    rates: _Rates,
-) -> tuple[Weights, optax.OptState]:
+    network: Network, state: _State, data: tuple[jax.Array, jax.Array], epoch: _Epoch, rates: _Rates
+) -> _State:
     slope = jax.grad(partial(_loss, network))
 
-    def update(
-        carry: tuple[Weights, optax.OptState], step: _Epoch
-    ) -> tuple[tuple[Weights, optax.OptState], None]:
+    def update(carry: _State, step: _Epoch) -> tuple[_State, None]:
         (weights, moments), batch = carry, [each[step.rows] for each in data]
         rounded = network.rounded(network.layers, weights)
         if rates.clip is None:

@@ -1,4 +1,4 @@
-"""The leak beyond right and wrong: section V-C2."""
+"""Whether correctly classified records leak too: section V-C2."""
 
 from collections.abc import Iterator
 from typing import final
@@ -8,9 +8,9 @@ import numpy as np
 from pscmia.attacks import Pscmia
 from pscmia.evaluation import balanced_rows
 from pscmia.studies._cell import Cell
-from pscmia.studies._plots import beside_paper, cell_title
+from pscmia.studies._plots import beside_paper
 from pscmia.studies._study import CASE_STUDY, Plot, Study
-from pscmia.studies._table import estimates, paper_figures
+from pscmia.studies._table import estimates
 
 
 @final
@@ -26,12 +26,8 @@ class CorrectOnly(Study):
 
     def __init__(self) -> None:
         super().__init__()
-        self._table = self.table(
-            "correct-only",
-            "Section V-C2: pscmia with correctness held equal",
-            "records",
-            paper=paper_figures("correct-only"),
-        )
+        title = "Section V-C2: pscmia with correctness held equal"
+        self._table = self.table("correct-only", title, "records", paper="correct-only")
 
     def measure(self, cell: Cell) -> None:
         self._table.add((*cell.key, "all"), cell.seed, estimates(cell.run_pscmia()))
@@ -41,7 +37,7 @@ class CorrectOnly(Study):
             for side in (~cell.is_target, cell.is_target)
         )
         if not np.isin(labels[scored], labels[profiled]).any():
-            self.notes.append(f"{cell_title(cell.key, cell.seed)}: too few records are right.")
+            self.notes.append(f"{cell.title}: too few records are right.")
             return
         included = cell.is_target & is_right & np.isin(labels, labels[profiled])
         included[profiled] = True

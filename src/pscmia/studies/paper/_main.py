@@ -8,7 +8,7 @@ from pscmia.attacks import ATTACKS, CLASSIFIERS, Sees
 from pscmia.studies._cell import Cell
 from pscmia.studies._plots import beside_paper
 from pscmia.studies._study import Cells, Grid, Plot, Study
-from pscmia.studies._table import Row, Table, class_estimates, estimates, paper_figures, share
+from pscmia.studies._table import Row, Table, class_estimates, estimates, paper_figures
 
 _HEADLINE = ("pscmia", "shadow", "label_only")
 # The board of an attack that sees no trace.
@@ -42,32 +42,23 @@ class Main(Study):
                 ("table-7", "Table VII: every attack on CNN models", "cnn", tuple(ATTACKS)),
             )
         ]
-        self._classifiers = self.table(
-            "table-8",
-            "Table VIII: pscmia's classifiers",
-            "classifier",
-            paper=paper_figures("classifiers"),
-        )
-        self._per_class = self.table(
-            "table-10", "Table X: pscmia's AUC in each class", paper=paper_figures("per-class")
-        )
+        title = "Table VIII: pscmia's classifiers"
+        self._classifiers = self.table("table-8", title, "classifier", paper="classifiers")
+        title = "Table X: pscmia's AUC in each class"
+        self._per_class = self.table("table-10", title, paper="per-class")
 
     def _attack_table(self, name: str, title: str, arch: str, attacks: tuple[str, ...]) -> Table:
-        paper = {
-            k: v for k, v in paper_figures("attacks").items() if k[1] == arch and k[3] in attacks
+        table = self.table(name, title, "attack", paper="attacks")
+        table.paper = {
+            row.key: row.paper
+            for row in table.rows()
+            if table.value(row, "arch") == arch and table.value(row, "attack") in attacks
         }
-        return self.table(name, title, "attack", paper=paper)
+        return table
 
     def measure(self, cell: Cell) -> None:
         data, arch, board = cell.key
-        target = cell.folder.prepared.target
-        accuracies = {
-            "train_accuracy": target.train_accuracy,
-            "test_accuracy": target.test_accuracy,
-        }
-        self._accuracy.add(
-            (data, arch), cell.seed, {n: share(v, target.members) for n, v in accuracies.items()}
-        )
+        self._accuracy.add((data, arch), cell.seed, cell.target_accuracies())
         for name, attack in cell.settings.attacks.items():
             is_power = attack.sees == Sees.POWER
             metrics = cell.run_pscmia() if name == "pscmia" else cell.experiment.run(attack)
@@ -78,15 +69,12 @@ class Main(Study):
             if name == "pscmia":
                 self._per_class.add(cell.key, cell.seed, class_estimates(metrics))
                 for each in CLASSIFIERS:
-                    self._classifiers.add(
-                        (*cell.key, each), cell.seed, estimates(cell.run_pscmia(each))
-                    )
+                    figures = estimates(cell.run_pscmia(each))
+                    self._classifiers.add((*cell.key, each), cell.seed, figures)
 
     def conclude(self, cells: Cells) -> None:
-        gaps = [
-            r.ours["auc"].value - r.paper["auc"] for r in self._power_rows() if r.ours and r.paper
-        ]
-        if gaps:
+        rows = self._power_rows()
+        if gaps := [r.ours["auc"].value - r.paper["auc"] for r in rows if r.ours and r.paper]:
             self.notes.append(
                 f"Over {len(gaps)} cells, pscmia's emulated AUC is on average "
                 f"{fmean(map(abs, gaps)):.3f} away from the paper's "
@@ -98,4 +86,4 @@ class Main(Study):
 
     def _power_rows(self) -> list[Row]:
         headline = (table for table, _, attacks in self._attack_tables if attacks == _HEADLINE)
-        return [row for table in headline for row in table.rows() if row.key[3] == "pscmia"]
+        return [row for t in headline for row in t.rows() if t.value(row, "attack") == "pscmia"]

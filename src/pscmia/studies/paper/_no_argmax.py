@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import final
 
 from pscmia.studies._cell import Cell, samples_view
-from pscmia.studies._plots import beside_paper, cell_title
+from pscmia.studies._plots import beside_paper
 from pscmia.studies._study import Grid, Plot, Study
-from pscmia.studies._table import estimates, paper_figures
+from pscmia.studies._table import estimates
 
 
 @final
@@ -23,12 +23,8 @@ class NoArgmax(Study):
 
     def __init__(self) -> None:
         super().__init__()
-        self._table = self.table(
-            "table-9",
-            "Table IX: pscmia with and without the argmax",
-            "argmax",
-            paper=paper_figures("no-argmax"),
-        )
+        title = "Table IX: pscmia with and without the argmax"
+        self._table = self.table("table-9", title, "argmax", paper="no-argmax")
 
     def measure(self, cell: Cell) -> None:
         self._table.add((*cell.key, "kept"), cell.seed, estimates(cell.run_pscmia()))
@@ -36,7 +32,7 @@ class NoArgmax(Study):
             metrics = cell.run_pscmia(view=samples_view(0, stop))
             self._table.add((*cell.key, "removed"), cell.seed, estimates(metrics))
         else:
-            self.notes.append(f"{cell_title(cell.key, cell.seed)}: the argmax fills the window.")
+            self.notes.append(f"{cell.title}: the argmax fills the window.")
 
     def plots(self) -> Iterator[Plot]:
         yield Plot("auc", "With and without the argmax", beside_paper(self._table.rows()))

@@ -14,12 +14,12 @@ from pscmia.attacks import CLASSIFIERS, PaperFeatures, classifiers_on_threads
 from pscmia.attacks.outputs import Shadow
 from pscmia.report.plots import COLOURS
 from pscmia.studies._cell import Cell
-from pscmia.studies._plots import cell_title, panels
+from pscmia.studies._plots import legend_below, panels
 from pscmia.studies._study import CASE_STUDY, Plot, Study
-from pscmia.studies._table import Estimate, paper_figures, share
+from pscmia.studies._table import Estimate, proportion
 
 _BINS = 10
-_DRAWN = ("correctness", "confidence", "entropy", "margin")
+_PLOTTED = ("correctness", "confidence", "entropy", "margin")
 
 
 @final
@@ -36,65 +36,49 @@ class Probes(Study):
 
     def __init__(self) -> None:
         super().__init__()
-        self._table = self.table(
-            "table-4",
-            "Table IV: recovery from traces",
-            "property",
-            "classifier",
-            paper=paper_figures("probes"),
-        )
-        self._drawn: list[tuple[str, Array, dict[str, tuple[Array, Array]]]] = []
+        title = "Table IV: recovery from traces"
+        self._table = self.table("table-4", title, "property", "classifier", paper="probes")
+        # For each cell: its title, the membership, and each property's true and recovered values.
+        self._plotted: list[tuple[str, Array, dict[str, tuple[Array, Array]]]] = []
 
     def measure(self, cell: Cell) -> None:
         profiling, scored, _ = cell.experiment.split
         scores, member = cell.experiment.scores(Shadow()).values, cell.member[scored]
-        sanity = _figures(member.astype(int), np.stack([1 - scores, scores], axis=1), np.arange(2))
-        self._table.add((*cell.key, "membership from outputs", "logistic"), cell.seed, sanity)
-        drawn = {}
+        baseline = _probe_metrics(
+            member.astype(int), np.stack([1 - scores, scores], axis=1), np.arange(2)
+        )
+        self._table.add((*cell.key, "membership from outputs", "logistic"), cell.seed, baseline)
+        plotted = {}
         for name, values in _properties(cell).items():
-            is_share = values.dtype.kind == "f"
-            bins = np.minimum(values * _BINS, _BINS - 1) if is_share else values
-            known, truth = bins[profiling].astype(int), bins[scored].astype(int)
-            seen = np.unique(known)
+            is_continuous = values.dtype.kind == "f"
+            bins = np.minimum(values * _BINS, _BINS - 1) if is_continuous else values
+            profiling_truth, truth = bins[profiling].astype(int), bins[scored].astype(int)
+            seen = np.unique(profiling_truth)
             if len(np.intersect1d(seen, truth)) < 2:
-                self.notes.append(f"{cell_title(cell.key, cell.seed)}: {name} has only one value.")
+                self.notes.append(f"{cell.title}: {name} has only one value.")
                 continue
             for classifier in ("logistic", "extra_trees"):
-                compute = partial(_recover, cell, classifier, known)
+                compute = partial(_fit_and_predict, cell, classifier, profiling_truth)
                 guess = cell.cached("probe", (name, classifier), compute)["probabilities"]
-                self._table.add(
-                    (*cell.key, name, classifier), cell.seed, _figures(truth, guess, seen)
-                )
-            if name in _DRAWN:
-                drawn[name] = (
-                    values[scored],
-                    guess @ ((seen + 0.5) / _BINS if is_share else seen),
-                )
-        self._drawn.append((cell_title(cell.key, cell.seed), member, drawn))
+                figures = _probe_metrics(truth, guess, seen)
+                self._table.add((*cell.key, name, classifier), cell.seed, figures)
+            if name in _PLOTTED:
+                centres = (seen + 0.5) / _BINS if is_continuous else seen
+                plotted[name] = values[scored], guess @ centres
+        self._plotted.append((cell.title, member, plotted))
 
     def plots(self) -> Iterator[Plot]:
-        for number, (title, member, drawn) in enumerate(self._drawn, start=1):
-            sides = enumerate(("In software", "From the trace"))
-            items = [
-                (side, name, pair[index]) for index, side in sides for name, pair in drawn.items()
-            ]
-            figure, places = panels(items, columns=len(drawn), height=2.4)
-            for axes, (side, name, values) in places:
-                for is_member, label, colour in zip(
-                    (True, False), ("members", "non-members"), COLOURS, strict=False
-                ):
-                    own = values[member == is_member]
-                    axes.hist(
-                        own, np.linspace(0, 1, 21).tolist(), color=colour, alpha=0.55, label=label
-                    )
-                axes.set(title=side, xlabel=name)
+        edges = np.linspace(0, 1, 21).tolist()
+        for number, (title, member, plotted) in enumerate(self._plotted, start=1):
+            items = [("In software", name, true) for name, (true, _) in plotted.items()]
+            items += [("From the trace", name, guess) for name, (_, guess) in plotted.items()]
+            figure, subplots = panels(items, columns=len(plotted), height=2.4)
+            for axes, (source, name, values) in subplots:
+                axes.hist(values[member], edges, color=COLOURS[0], alpha=0.55, label="members")
+                axes.hist(values[~member], edges, color=COLOURS[1], alpha=0.55, label="non-members")
+                axes.set(title=source, xlabel=name)
             if items:
-                figure.legend(
-                    *axes.get_legend_handles_labels(),
-                    loc="outside lower center",
-                    ncols=2,
-                    frameon=False,
-                )
+                legend_below(figure, axes)
             yield Plot(f"figure-1-{number}", f"Figure 1: {title}", figure)
 
 
@@ -110,34 +94,32 @@ def _properties(cell: Cell) -> dict[str, Array]:
     }
 
 
-def _recover(cell: Cell, classifier: str, known: Array) -> dict[str, Array]:
+def _fit_and_predict(cell: Cell, classifier: str, profiling_truth: Array) -> dict[str, Array]:
     attacker = cell.experiment.attacker
     features = PaperFeatures(attacker.profiling_evidence())
     profiling, target = features.fitted, features.transform(attacker.power_evidence(target=True))
     with classifiers_on_threads():
         seed = derive_seed(cell.seed, "probe")
-        return {"probabilities": CLASSIFIERS[classifier](profiling, known, target, seed)}
+        return {"probabilities": CLASSIFIERS[classifier](profiling, profiling_truth, target, seed)}
 
 
-def _figures(truth: Array, probabilities: Array, seen: Array) -> dict[str, Estimate]:
-    """`probabilities` has a column for each of the values `seen` in profiling."""
+def _probe_metrics(truth: Array, probabilities: Array, seen: Array) -> dict[str, Estimate]:
+    """Score a probe. `probabilities` has a column for each value that was `seen` in profiling."""
     kept = np.isin(truth, seen)
     truth, probabilities = np.searchsorted(seen, truth[kept]), probabilities[kept]
     values, counts = np.unique(truth, return_counts=True)
     ranked = np.argsort(-probabilities, axis=1, kind="stable")
+    aucs = [roc_auc_score(truth == value, probabilities[:, value]) for value in values]
     macro = {"labels": values, "average": "macro", "zero_division": 0}
     figures = {
         "base_accuracy": Estimate(counts.max() / len(truth)),
-        "accuracy": share((ranked[:, 0] == truth).mean(), len(truth)),
+        "accuracy": proportion((ranked[:, 0] == truth).mean(), len(truth)),
         "base_balanced_accuracy": Estimate(1 / len(values)),
         "balanced_accuracy": Estimate(recall_score(truth, ranked[:, 0], **macro)),
         "f1": Estimate(f1_score(truth, ranked[:, 0], **macro)),
-        "auc": Estimate(
-            float(np.mean([roc_auc_score(truth == v, probabilities[:, v]) for v in values]))
-        ),
+        "auc": Estimate(float(np.mean(aucs))),
     }
     if len(seen) > 2:
-        figures["top_2_accuracy"] = share(
-            (ranked[:, :2] == truth[:, None]).any(axis=1).mean(), len(truth)
-        )
+        in_top_two = (ranked[:, :2] == truth[:, None]).any(axis=1)
+        figures["top_2_accuracy"] = proportion(in_top_two.mean(), len(truth))
     return figures

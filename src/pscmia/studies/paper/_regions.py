@@ -12,20 +12,20 @@ from pscmia.acquisition import EmulatedSource, PointLayout
 from pscmia.report.plots import COLOURS, mark_layer
 from pscmia.sca import localise
 from pscmia.studies._cell import Cell, samples_view
-from pscmia.studies._plots import beside_paper, cell_title, panels
+from pscmia.studies._plots import beside_paper, panels
 from pscmia.studies._study import Grid, Plot, Study
-from pscmia.studies._table import Estimate, estimates, paper_figures
+from pscmia.studies._table import Estimate, estimates
 from pscmia.traces import Traces
 
 _WINDOWS = ("argmax", "last layer and argmax", "last ReLU, last layer and argmax")
-_DRAWN_POINTS, _TRIALS = 200, 16
-# Of a longer inference, a point is the mean of several cycles. This bounds the memory.
+_PLOTTED_POINTS, _LAYOUT_RECORDS = 200, 16
+# To bound the memory, a longer inference is averaged over several cycles a point.
 _MOST_POINTS = 3_000_000
 
 
 @final
 class Regions(Study):
-    """The scan streams: no trace of a whole inference is ever stored."""
+    """The KL divergence is computed as the traces stream, so that no full trace is stored."""
 
     title = "Where the leak lies"
     method = (
@@ -38,15 +38,9 @@ class Regions(Study):
 
     def __init__(self) -> None:
         super().__init__()
-        self._windows = self.table(
-            "windows",
-            "Section V-B2: pscmia on three windows",
-            "window",
-            paper=paper_figures("windows"),
-        )
-        self._layers = self.table(
-            "layers", "Figure 4: the divergence in each layer", "layer", paper={}
-        )
+        title = "Section V-B2: pscmia on three windows"
+        self._windows = self.table("windows", title, "window", paper="windows")
+        self._layers = self.table("layers", "Figure 4: the divergence in each layer", "layer")
         self._curves: list[tuple[str, list[str], Array]] = []
 
     def measure(self, cell: Cell) -> None:
@@ -55,17 +49,17 @@ class Regions(Study):
         for name, curve, mean in zip(layers, scan["peaks"], scan["means"], strict=True):
             figures = {"peak_kl": Estimate(float(curve.max())), "mean_kl": Estimate(float(mean))}
             self._layers.add((*cell.key, name), cell.seed, figures)
-        self._curves.append((cell_title(cell.key, cell.seed), layers, scan["peaks"]))
+        self._curves.append((cell.title, layers, scan["peaks"]))
         for count, name in enumerate(_WINDOWS[: len(layers)], start=1):
             if start := cell.window_start_of(count):
                 metrics = cell.run_pscmia(view=samples_view(start, cell.board.window))
                 self._windows.add((*cell.key, name), cell.seed, estimates(metrics))
 
     def plots(self) -> Iterator[Plot]:
-        figure, places = panels(self._curves, columns=1, height=2.9)
-        for axes, (title, layers, peaks) in places:
-            along = np.arange(peaks.size) / _DRAWN_POINTS
-            axes.fill_between(along, peaks.ravel(), step="post", color=COLOURS[0], linewidth=0.4)
+        figure, subplots = panels(self._curves, columns=1, height=2.9)
+        for axes, (title, layers, peaks) in subplots:
+            x = np.arange(peaks.size) / _PLOTTED_POINTS
+            axes.fill_between(x, peaks.ravel(), step="post", color=COLOURS[0], linewidth=0.4)
             axes.set(xlim=(0, len(layers)), ylim=(0, None), xticks=[], ylabel="Symmetric KL")
             axes.set_xlabel(f"{title}: each layer from start to end, stretched to equal width")
             for index, name in enumerate(layers):
@@ -75,11 +69,13 @@ class Regions(Study):
 
 
 def _scan(cell: Cell) -> Mapping[str, Array]:
-    """Return each layer's mean divergence, and its peaks over `_DRAWN_POINTS` equal parts."""
+    """Return each layer's mean divergence, and its peaks over `_PLOTTED_POINTS` equal parts."""
     rows, folder = cell.rows.take(~cell.is_target), cell.folder
     first = folder.firmware(rows.model[0])
     runs = [layer for layer, _ in first.boot().layer_runs(rows.inputs[0])]
-    layout = PointLayout.measure(first, rows.inputs[:_TRIALS], runs, _MOST_POINTS // len(runs))
+    layout = PointLayout.measure(
+        first, rows.inputs[:_LAYOUT_RECORDS], runs, _MOST_POINTS // len(runs)
+    )
     seeds = generator(cell.seed, "scan").integers(2**63, size=len(rows.model))
     parts = [
         EmulatedSource(folder.firmware(model), profiling=True).capture_spans(
@@ -90,6 +86,6 @@ def _scan(cell: Cell) -> Mapping[str, Array]:
     divergence = localise(Traces.concatenate(parts), cell.member[~cell.is_target]).divergence
     layer_of = np.repeat(runs, [span.stop - span.start for span in layout.spans])
     layers = [divergence[layer_of == index] for index in np.unique(runs)]
-    edges = np.arange(_DRAWN_POINTS) / _DRAWN_POINTS
+    edges = np.arange(_PLOTTED_POINTS) / _PLOTTED_POINTS
     peaks = [np.maximum.reduceat(each, (edges * len(each)).astype(int)) for each in layers]
     return {"peaks": np.array(peaks), "means": np.array([each.mean() for each in layers])}

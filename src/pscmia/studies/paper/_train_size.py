@@ -8,14 +8,14 @@ import numpy as np
 from pscmia.attacks.outputs import Shadow
 from pscmia.report.plots import COLOURS
 from pscmia.studies._cell import Cell
-from pscmia.studies._plots import by_cell, panels
+from pscmia.studies._plots import by_cell, finish_curves, panels
 from pscmia.studies._study import Grid, Plot, Study
-from pscmia.studies._table import Estimate, class_estimates, estimates, paper_figures, share
+from pscmia.studies._table import Estimate, class_estimates, estimates
 
 
 @final
 class TrainSize(Study):
-    """A cell for each size."""
+    """Audits the same data set at each of several training set sizes."""
 
     title = "The size of the training set"
     method = (
@@ -26,50 +26,35 @@ class TrainSize(Study):
 
     def __init__(self) -> None:
         super().__init__()
-        self._pooled = self.table(
-            "table-5",
-            "Table V: the generalisation gap and the AUC",
-            "train_size",
-            paper=paper_figures("train-size"),
-        )
-        self._per_class = self.table(
-            "figure-3", "Figure 3: the AUC in each class", "train_size", "attack", paper={}
-        )
+        title = "Table V: the generalisation gap and the AUC"
+        self._pooled = self.table("table-5", title, "train_size", paper="train-size")
+        title = "Figure 3: the AUC in each class"
+        self._per_class = self.table("figure-3", title, "train_size", "attack")
 
     def measure(self, cell: Cell) -> None:
         target = cell.folder.prepared.target
         attacks = {"pscmia": cell.run_pscmia(), "shadow": cell.experiment.run(Shadow())}
-        figures = {
-            "train_accuracy": share(target.train_accuracy, target.members),
-            "test_accuracy": share(target.test_accuracy, target.members),
+        figures = cell.target_accuracies() | {
             "gap": Estimate(target.train_accuracy - target.test_accuracy),
             "shadow_auc": estimates(attacks["shadow"])["auc"],
             "auc": estimates(attacks["pscmia"])["auc"],
         }
-        self._pooled.add((*cell.key, target.members), cell.seed, figures)
+        key = (*cell.key, target.members)
+        self._pooled.add(key, cell.seed, figures)
         for name, metrics in attacks.items():
-            self._per_class.add(
-                (*cell.key, target.members, name), cell.seed, class_estimates(metrics)
-            )
+            self._per_class.add((*key, name), cell.seed, class_estimates(metrics))
 
     def plots(self) -> Iterator[Plot]:
-        figure, places = panels(by_cell(self._per_class))
-        for axes, (title, rows) in places:
+        column = self._per_class.value
+        figure, subplots = panels(by_cell(self._per_class))
+        for axes, (title, rows) in subplots:
             for attack, colour in zip(("pscmia", "shadow"), COLOURS, strict=False):
-                own = {int(r.key[3]): r.ours for r in rows if r.key[4] == attack and r.ours}
-                sizes = sorted(own)
-                aucs = np.array([[each.value for each in own[size].values()] for size in sizes])
+                matching = (row for row in rows if column(row, "attack") == attack)
+                by_size = {int(column(row, "train_size")): row.ours for row in matching if row.ours}
+                sizes, label = sorted(by_size), f"{attack}: classes, and their mean"
+                aucs = np.array([[auc.value for auc in by_size[size].values()] for size in sizes])
                 axes.plot(sizes, aucs, color=colour, alpha=0.3, linewidth=0.8)
-                axes.plot(
-                    sizes,
-                    aucs.mean(axis=1),
-                    "o-",
-                    color=colour,
-                    label=f"{attack}: classes, and their mean",
-                )
-            axes.axhline(0.5, linestyle=":", color="grey")
-            axes.set(title=title, xscale="log", xlabel="Members", ylabel="AUC")
-            axes.set_xticks(sizes, map(str, sizes))
-            axes.minorticks_off()
-            axes.legend(frameon=False)
+                axes.plot(sizes, aucs.mean(axis=1), "o-", color=colour, label=label)
+            axes.set(title=title, xlabel="Members")
+            finish_curves(axes, "auc", log_ticks=sizes)
         yield Plot("figure-3", "Figure 3: the AUC in each class against the training size", figure)
