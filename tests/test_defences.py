@@ -17,7 +17,12 @@ from pscmia.attacks._window_cache import cache_windows
 from pscmia.experiment._full_trace import measured_full_trace
 from pscmia.models import Recipe, float_logits, fully_connected
 from pscmia.models.training import train
-from pscmia.models.training._descent import _Epoch, _poisson_epoch, _private_sum, _Rates
+from pscmia.models.training._descent import (
+    _clipped_noisy_sum,
+    _Epoch,
+    _Hyperparameters,
+    _poisson_epoch,
+)
 from pscmia.models.training._privacy import noise_multiplier
 from pscmia.sca._regression import fit_ridge
 from pscmia.shadows import Plan
@@ -160,15 +165,16 @@ def test_dp_sgd_clips_each_record_adds_its_noise_and_stays_within_epsilon():
     own = {"a": np.float32([[3, 0], [0.3, 0], [9, 9]]), "b": np.float32([[4], [0.4], [9]])}
     step, rates = (
         _Epoch(None, 0, np.array([True, True, False])),
-        _Rates(0, 1, None, 1, 0, jax.random.key(0)),
+        _Hyperparameters(0, 1, None, 1, 0, jax.random.key(0)),
     )
-    found = _private_sum(own, step, rates)
+    found = _clipped_noisy_sum(own, step, rates)
     np.testing.assert_allclose([*found["a"], *found["b"]], [0.9, 0, 1.2], rtol=1e-6)
-    noise = _private_sum({"a": np.zeros((3, 9999))}, step, rates._replace(noise=3, clip=2))
+    noise = _clipped_noisy_sum({"a": np.zeros((3, 9999))}, step, rates._replace(noise=3, clip=2))
     assert noise["a"].std() == pytest.approx(6, rel=0.03)
     epoch = _poisson_epoch(50_000, np.arange(500), np.random.default_rng(0))
-    assert (epoch.drawn.sum(axis=1).mean(), epoch.drawn.sum(axis=1).std()) == pytest.approx(
-        (100, 10), abs=1.5
-    )
+    assert (
+        epoch.is_sampled.sum(axis=1).mean(),
+        epoch.is_sampled.sum(axis=1).std(),
+    ) == pytest.approx((100, 10), abs=1.5)
     accountant = DPSGDAccountant(noise_multiplier(1 / 6, 240, 1, 1e-5), 1 / 6, 240, 0.01)
     assert 0.9 < accountant.compute_epsilon(1e-5, 240)[2] <= 1

@@ -9,7 +9,7 @@ from pscmia.data import load_dataset, model_inputs
 from pscmia.models import ARCHITECTURES, Graph, Recipe, float_logits, integer_logits, recipe_for
 from pscmia.models._reference import _rescale
 from pscmia.models.training import train
-from pscmia.models.training._bitnet import _steps, _xla_chain
+from pscmia.models.training._bitnet import _layer_specs, _xla_chain
 from pscmia.models.training._convolution import chain_backward, chain_forward
 from pscmia.models.training._descent import epoch_batches
 
@@ -54,7 +54,7 @@ def test_the_convolution_kernels_equal_what_a_gpu_runs_and_its_gradients():
     images[:, :9] = 0.5  # A flat background gives ties in the pools.
 
     def expected(filters):
-        return _xla_chain(_steps(paper_cnn())[:5], filters, images)
+        return _xla_chain(_layer_specs(paper_cnn())[:5], filters, images)
 
     features, pull_back = jax.vjp(expected, filters)
     gradient = np.float32(rng.normal(size=features.shape))

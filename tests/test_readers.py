@@ -39,7 +39,7 @@ def test_every_reader_is_tried():
 @pytest.mark.parametrize("name", WRITERS)
 def test_a_reader_gives_what_was_written(name, memory, tmp_path, monkeypatch):
     if memory == 1000:
-        monkeypatch.setattr("pscmia.readers._file._MOST_HELD_BYTES", memory)
+        monkeypatch.setattr("pscmia.readers._file._MAX_HELD_BYTES", memory)
         monkeypatch.setattr("pscmia.readers._file._BAND_BYTES", 5000)
         monkeypatch.setattr("pscmia.readers._hdf5._SMALL_BYTES", 1000)
         monkeypatch.setattr("pscmia.readers._csv._CHUNK_BYTES", 20_000)

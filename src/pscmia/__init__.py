@@ -53,7 +53,7 @@ __all__ = [
     "trace_info",
 ]
 
-_HOMES = {
+_PACKAGES = {
     "attacks": ("Attack",),
     "run": ("Settings",),
     "readers": ("TraceInfo", "trace_info"),
@@ -66,7 +66,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         """Load the packages on first use, so that `pscmia --help` answers at once."""
         if name in __all__:
-            package = next((home for home, names in _HOMES.items() if name in names), "stages")
+            package = next((each for each, names in _PACKAGES.items() if name in names), "stages")
             return getattr(import_module(f"pscmia.{package}"), name)
         raise AttributeError(f"module 'pscmia' has no attribute {name!r}")
 

@@ -1,4 +1,4 @@
-"""The array type, whose shapes the docstrings give, and arrays that JAX can share."""
+"""The array type, aligned allocation, and scaling to int8. Docstrings give arrays' shapes."""
 
 import math
 from typing import Any, TypeAlias
@@ -13,8 +13,8 @@ _ALIGNMENT = 64
 
 def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """Return an array that JAX reads in place on a CPU. It copies one that is less well aligned."""
-    room = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + _ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, room, -room.ctypes.data % _ALIGNMENT)
+    buffer = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + _ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, buffer, -buffer.ctypes.data % _ALIGNMENT)
 
 
 def full_scale(values: Array) -> Array:

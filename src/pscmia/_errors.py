@@ -5,7 +5,7 @@ from difflib import get_close_matches
 
 
 class InputError(ValueError):
-    """The user can mend this. The message is one line that names the cause and the remedy."""
+    """An error that the user can fix. Its message is one line, with the cause and the remedy."""
 
 
 class EmulationError(RuntimeError):
@@ -13,11 +13,11 @@ class EmulationError(RuntimeError):
 
 
 class CaptureError(RuntimeError):
-    """A scope or a board failed, in a way that another try may mend."""
+    """A scope or a board failed, in a way that a retry may fix."""
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> str:
-    """Word the refusal of a name, with the nearest right one if there is any."""
+    """Return the error message for an unknown `name`, suggesting the closest `known` one."""
     known = list(known)
     close = get_close_matches(name, known, n=1, cutoff=0.55)
     hint = f" (did you mean {close[0]!r}?)" if close else ""

@@ -1,4 +1,4 @@
-"""Libraries that only some users need."""
+"""Import of optional dependencies."""
 
 from importlib import import_module
 from typing import Any

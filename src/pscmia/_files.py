@@ -1,4 +1,4 @@
-"""Writing that a crash cannot leave half done, and that other users cannot read."""
+"""Atomic writes, and file permissions that keep other users out."""
 
 import os
 import stat
@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-# The end of the name of a file that is being written, by us or by Zarr.
+# The glob pattern of a temporary file that is still being written, by us or by Zarr.
 UNFINISHED = f"*.{'[0-9a-f]' * 32}.partial"
 OWNER_ALONE = 0o700
 
@@ -31,7 +31,7 @@ def write_atomically(path: Path, content: bytes, *, private: bool = False) -> No
 
 
 def make_private(paths: Iterable[Path]) -> None:
-    """Take all rights from the group and from others, for those paths that are ours to change."""
+    """Remove the permissions of group and others from `paths`, where we are allowed to."""
     for path in paths:
         # A file may be a colleague's, and some file systems have no such rights.
         with suppress(OSError):

@@ -1,4 +1,4 @@
-"""The one way in which this package compiles a Python loop."""
+"""The decorator that compiles this package's numeric loops with Numba."""
 
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar, cast

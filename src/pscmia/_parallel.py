@@ -16,13 +16,13 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 # Each worker holds a block of traces, so this bounds the memory of an audit on a large machine.
-_MOST_WORKERS = 8
+_MAX_WORKERS = 8
 
 
 def worker_count() -> int:
     """Return the number of threads that `parallel_map` uses."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _MOST_WORKERS)
+    return min(cores or 1, _MAX_WORKERS)
 
 
 def parallel_map(task: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
@@ -47,25 +47,22 @@ def parallel_map(task: Callable[[_Item], _Result], items: Iterable[_Item]) -> It
             yield waiting.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
-        _give_back_memory()
+        _trim_heap()
 
 
-def _give_back_memory() -> None:
-    """glibc keeps what a thread has freed for that thread, so the stages' peaks would add up."""
+def _trim_heap() -> None:
+    """Return freed memory to the system. glibc keeps it by thread, so peaks would add up."""
     if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
         libc.malloc_trim(0)
 
 
 def joined(parts: Iterator[Array], rows: int) -> Array:
-    """Concatenate `parts` of `rows` rows in all, and drop each at once.
-
-    A list of them would double the memory.
-    """
+    """Concatenate `parts`, which have `rows` rows in all, without holding them all in memory."""
     first, start = next(parts), 0
-    whole = aligned_empty((rows, *first.shape[1:]), first.dtype)
+    result = aligned_empty((rows, *first.shape[1:]), first.dtype)
     for part in chain([first], parts):
-        whole[start : start + len(part)] = part
+        result[start : start + len(part)] = part
         start += len(part)
     if start != rows:
         raise ValueError(f"the parts have {start} rows, expected {rows}")
-    return whole
+    return result

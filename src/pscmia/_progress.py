@@ -25,7 +25,7 @@ def quietly(quiet: bool) -> Iterator[None]:
 
 
 def announce(text: str) -> None:
-    """Print a line about the work ahead."""
+    """Print a status line, unless the call is quiet."""
     if not _IS_QUIET.get():
         print(text, file=sys.stderr)
 

@@ -1,4 +1,4 @@
-"""Text files and CSV tables as people save them, and CSV that a spreadsheet shows as it is."""
+"""Read CSV tables as spreadsheets save them, and write CSV that is safe to open in one."""
 
 import csv
 import io
@@ -14,12 +14,12 @@ from pscmia._errors import InputError
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0{1,2}")
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
-_MOST_BYTES = 1 << 30
-_MOST_TITLE_LINES = 1000
+_MAX_BYTES = 1 << 30
+_MAX_TITLE_LINES = 1000
 
 
 class Table(NamedTuple):
-    """`header` has the columns' `column_name`s. `rows` gives line numbers, and a cell a column."""
+    """A CSV table. `header` has normalised names; `rows` yields line numbers with their cells."""
 
     header: list[str]
     delimiter: str
@@ -27,13 +27,13 @@ class Table(NamedTuple):
 
 
 def plain(cell: str) -> str:
-    """Return a cell as it was before a spreadsheet made 3 into 3.0."""
+    """Return a cell without padding, in NFC, and with a spreadsheet's 3.0 turned back into 3."""
     cell = unicodedata.normalize("NFC", cell).strip()
     return number[1] if (number := _WHOLE_NUMBER.fullmatch(cell)) else cell
 
 
 def column_name(cell: str) -> str:
-    """Return a name in the form in which it is compared."""
+    """Return a column's name normalised for comparison: `plain`, and in lower case."""
     return plain(cell).lower()
 
 
@@ -45,8 +45,8 @@ def one_spelling(label: str, seen: dict[str, str]) -> str:
 def read_text(path: Path) -> str:
     """Return a UTF-8 file's text."""
     try:
-        if (size := path.stat().st_size) > _MOST_BYTES:
-            raise InputError(f"{path} has {size:,} bytes, and text may have {_MOST_BYTES:,}")
+        if (size := path.stat().st_size) > _MAX_BYTES:
+            raise InputError(f"{path} has {size:,} bytes, and text may have {_MAX_BYTES:,}")
         return path.read_text("utf-8-sig")
     except FileNotFoundError as error:
         raise InputError(f"{path} is missing; restore it, or check the path") from error
@@ -55,7 +55,7 @@ def read_text(path: Path) -> str:
 
 
 def read_table(path: Path, needed: Collection[str], single: Collection[str] = ()) -> Table | None:
-    """Return the table whose header has the `needed` columns. Title and empty rows are passed over.
+    """Return the table whose header has the `needed` columns. Title and empty rows are skipped.
 
     Those columns, and any of `single`, may occur only once.
     """
@@ -63,7 +63,7 @@ def read_table(path: Path, needed: Collection[str], single: Collection[str] = ()
     for delimiter in ",;\t":
         text.seek(0)
         rows = _rows(path, text, delimiter)
-        for _, cells in islice(rows, _MOST_TITLE_LINES):
+        for _, cells in islice(rows, _MAX_TITLE_LINES):
             header = [column_name(cell) for cell in cells]
             if set(needed) <= set(header) and sum(map(bool, header)) > 1:
                 if any(header.count(name) > 1 for name in (*needed, *single)):

@@ -1,5 +1,5 @@
 """How XLA compiles this package's training loops."""
 
-# A step's arrays are small, and other cores train other models. An elementwise operation that is
-# split among threads then loses more time to moving its data than it gains.
+# Keep each operation on one thread. A training step's arrays are small and the other cores train
+# other models, so splitting an operation costs more in moving data than it gains.
 LOOP_OPTIONS = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}

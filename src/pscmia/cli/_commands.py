@@ -65,12 +65,10 @@ _Hardenings = Annotated[
     ),
 ]
 _Cluster = Annotated[
-    str | None,
-    _option("ADDRESS", "A Dask scheduler, whose workers share the folder."),
+    str | None, _option("ADDRESS", "A Dask scheduler, whose workers share the folder.")
 ]
 _MaxAuc = Annotated[
-    float | None,
-    _option("X", "Exit with 3 unless every power attack's AUC is surely below."),
+    float | None, _option("X", "Exit with 3 unless every power attack's AUC is surely below.")
 ]
 _Thumbnails = Annotated[
     bool | None,
@@ -120,8 +118,7 @@ def _takes_settings(action: Callable[..., None]) -> None:
     def command(
         context: typer.Context,
         config: Annotated[
-            Path | None,
-            _argument("[CONFIG.toml]", "Settings; flags override it."),
+            Path | None, _argument("[CONFIG.toml]", "Settings; flags override it.")
         ] = None,
         data: Annotated[
             str | None,
@@ -145,8 +142,7 @@ def _takes_settings(action: Callable[..., None]) -> None:
             _option("FILE", "Your int8 .tflite, or BitNetMCU's .h.", "pscmia trains one"),
         ] = None,
         members: Annotated[
-            Path | None,
-            _option("FILE", "What --model was trained on: rows or file names."),
+            Path | None, _option("FILE", "What --model was trained on: rows or file names.")
         ] = None,
         scale: Annotated[
             float | None, _option("X", "--model was trained on data x scale + offset.", "1")

@@ -15,7 +15,7 @@ _BAD_INPUT = 2
 
 def main() -> None:
     """The entry point of `pscmia`."""
-    # Imports and translations make millions of objects, and almost no cycles among them.
+    # Imports and JIT compilation make millions of objects but few cycles, so collect less often.
     gc.set_threshold(100_000, 20, 20)
     try:
         sys.exit(app(prog_name="pscmia", standalone_mode=False))

@@ -12,13 +12,13 @@ from pscmia._errors import InputError, unknown_name
 from pscmia._tables import Table, column_name, one_spelling, plain, read_table
 from pscmia.data._dataset import Dataset
 
-_TRUTH = {"true": "1", "false": "0"}
+_BOOLEANS = {"true": "1", "false": "0"}
 _ROW_NUMBERS = re.compile(r"(unnamed: \d+)?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
 def read_csv(path: Path, label: str | None, group: str | None, ignore: Sequence[str]) -> Dataset:
-    """Every other column that has a name holds a number of the record."""
+    """Return the data set. Each named column but `label`, `group` and `ignore` is a feature."""
     label = column_name(label or "label")
     table = read_table(path, [label], [column_name(group or "group")])
     if table is None:
@@ -56,7 +56,7 @@ def _body(
     """Return the numbers in `columns`, and the text of each of the `named` columns."""
     records, texts = [], [list[str]() for _ in named]
     pick = itemgetter(*columns, columns[0])
-    # The first cell with a decimal point, with a decimal comma, and with a doubtful comma.
+    # Where a decimal point, a decimal comma, and a comma in doubt (1,234) were first seen.
     marks = dict[str, str]()
     for number, row in table.rows:
         where = f"{path}, line {number}"
@@ -90,7 +90,7 @@ def _body(
 def _number(cell: str, where: str) -> float:
     cell = cell.strip()
     try:
-        return float(_TRUTH.get(cell.lower(), cell.replace(",", ".").replace("\u2212", "-")))
+        return float(_BOOLEANS.get(cell.lower(), cell.replace(",", ".").replace("\u2212", "-")))
     except ValueError:
         raise InputError(
             f"{where} is {repr(cell[:40]) if cell else 'empty'}, expected a number; convert or "

@@ -1,4 +1,4 @@
-"""A labelled data set, checked."""
+"""A labelled data set, and the checks on its arrays."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,16 +10,16 @@ import numpy as np
 from pscmia._arrays import Array
 from pscmia._errors import InputError
 
-_MOST_BYTES = 4 << 30
-_MOST_VALUES = 1 << 22
-_MOST_CLASSES = 1000
+_MAX_BYTES = 4 << 30
+_MAX_VALUES = 1 << 22
+_MAX_CLASSES = 1000
 
 
 def check_size(path: Path, size: int) -> None:
     """Refuse a data set that would take `size` bytes of memory, if that is too much."""
-    if size > _MOST_BYTES:
+    if size > _MAX_BYTES:
         raise InputError(
-            f"{path} would take {size:,} bytes of memory, and data may take {_MOST_BYTES:,}; "
+            f"{path} would take {size:,} bytes of memory, and data may take {_MAX_BYTES:,}; "
             "audit a part of it, or smaller records"
         )
 
@@ -40,11 +40,11 @@ class Dataset:
 
     @property
     def units(self) -> Array:
-        """Each record's group. Without groups, each record is one."""
+        """Each record's group. Without groups, each record is a group of its own."""
         return np.arange(len(self.labels)) if self.groups is None else self.groups
 
     def in_order(self, classes: Sequence[str]) -> Self:
-        """Return the data with these classes. Some of them may have no record."""
+        """Return the data with its labels numbered by `classes`, of which some may be unused."""
         index = {name: at for at, name in enumerate(classes)}
         if unknown := [name for name in self.classes if name not in index]:
             raise InputError(f"the setting classes lacks {unknown[0]!r}, which the data have")
@@ -58,9 +58,9 @@ class Dataset:
             raise InputError(f"x has type {x.dtype}, expected numbers; convert it first")
         if x.ndim < 2 or x.size == 0:
             raise InputError(f"x has shape {x.shape}, expected (records, ...); save a row a record")
-        if x[0].size > _MOST_VALUES:
-            raise InputError(f"a record has {x[0].size:,} values, and may have {_MOST_VALUES:,}")
-        y = _one_label_a_record(y)
+        if x[0].size > _MAX_VALUES:
+            raise InputError(f"a record has {x[0].size:,} values, and may have {_MAX_VALUES:,}")
+        y = _flat_labels(y)
         if len(x) != len(y):
             raise InputError(f"x has {len(x)} records and y has {len(y)}; give one label a record")
         for name, values in (("x", x), ("y", y)):
@@ -74,24 +74,24 @@ class Dataset:
         classes, labels = np.unique(y, return_inverse=True)
         if len(classes) < 2:
             raise InputError("y has one class, expected two or more; check the labels")
-        if len(classes) > _MOST_CLASSES:
+        if len(classes) > _MAX_CLASSES:
             raise InputError(
-                f"y has {len(classes):,} classes, and may have {_MOST_CLASSES:,}; check the labels"
+                f"y has {len(classes):,} classes, and may have {_MAX_CLASSES:,}; check the labels"
             )
         names = tuple(str(name) for name in classes)
         if not all(map(str.strip, names)):
             raise InputError("y has an empty label; name every record's class")
-        return cls(x, labels, names, None if groups is None else _numbered(groups, len(x)))
+        return cls(x, labels, names, None if groups is None else _group_numbers(groups, len(x)))
 
 
-def _numbered(groups: Array, records: int) -> Array:
+def _group_numbers(groups: Array, records: int) -> Array:
     if groups.shape not in ((records,), (records, 1)) or groups.dtype.kind not in "biufSU":
         raise InputError(f"the groups have the shape {groups.shape}; give one name a record")
     _refuse_non_finite("the array of groups", groups)
     return np.asarray(np.unique(groups.ravel(), return_inverse=True)[1])
 
 
-def _one_label_a_record(y: Array) -> Array:
+def _flat_labels(y: Array) -> Array:
     if y.dtype.kind not in "biufSU":
         raise InputError(f"y has type {y.dtype}; use whole numbers or words")
     if y.ndim == 1:

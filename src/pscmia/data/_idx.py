@@ -17,7 +17,7 @@ _NAME = re.compile(r"(?!\.)(.*)(images|labels)[-._]idx\d[-._]\w+(\.gz)?")
 
 
 def has_idx_files(folder: Path) -> bool:
-    """Return whether any file in the folder is named like one."""
+    """Return whether any file in the folder is named like an IDX file."""
     return any(_NAME.fullmatch(path.name) for path in folder.iterdir())
 
 

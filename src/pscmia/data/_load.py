@@ -46,11 +46,11 @@ class Source(NamedTuple):
         return "=".join(str(part) for part in self if part is not None)
 
     def within(self, folder: Path) -> Self:
-        """Return the source with its path counted from `folder`."""
+        """Return the source with a relative path resolved against `folder`."""
         return self._replace(path=self.path and folder / self.path)
 
     def without_folders(self) -> str:
-        """Return the source for a report. A folder can name a person or a project."""
+        """Return the source without its parent folders, which can name a person or a project."""
         return str(self._replace(path=self.path and Path(self.path.absolute().name)))
 
 
@@ -66,9 +66,9 @@ class Reading(NamedTuple):
     size: tuple[int, int] | None = None
     only_shrink: bool = False
 
-    def sized(self, own: tuple[int, int]) -> tuple[int, int]:
-        """Return what becomes of a picture's height and width."""
-        return own if not self.size or (self.only_shrink and min(own) < self.size[0]) else self.size
+    def picture_size(self, old: tuple[int, int]) -> tuple[int, int]:
+        """Return the height and the width to which a picture of the size `old` is resized."""
+        return old if not self.size or (self.only_shrink and min(old) < self.size[0]) else self.size
 
 
 def load_dataset(source: str, reading: Reading = Reading()) -> Dataset:  # noqa: B008
@@ -86,7 +86,7 @@ def load_dataset(source: str, reading: Reading = Reading()) -> Dataset:  # noqa:
     if path and path.is_file() and not (name and path.name.endswith((".tar", ".gz", ".tgz"))):
         return read_npz(path, label, group)
     if path and not name and not has_idx_files(path) and (names := picture_names(path)):
-        return read_pictures(path, names, group, reading.sized)
+        return read_pictures(path, names, group, reading.picture_size)
     if label or group:
         raise InputError(f"{source} has no columns; leave out --label and --group")
     if name == _DIGITS:

@@ -83,7 +83,7 @@ def _numbered_rows(path: Path, entries: list[str], count: int) -> list[int]:
 
 
 def _named_rows(path: Path, entries: list[str], names: Sequence[str]) -> list[int]:
-    """An entry may be the path within the folder, a longer one, or a shorter one if it is clear."""
+    """Return the entries' rows. An entry may have more leading folders, or fewer if unique."""
     row_of, ending_in = {name: row for row, name in enumerate(names)}, defaultdict(list)
     for row, parts in enumerate(name.split("/") for name in names):
         for start in range(1, len(parts)):

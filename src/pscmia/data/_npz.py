@@ -12,7 +12,7 @@ _REMEDY = "save it with numpy.savez(path, x=records, y=labels)"
 
 
 def read_npz(path: Path, label: str | None, group: str | None) -> Dataset:
-    """`label` and `group` name other arrays than `y`, and `group` or `groups`."""
+    """Return the data set. `label` and `group` name its arrays, if not `y` and `group(s)`."""
     if not zipfile.is_zipfile(path):
         raise InputError(f"{path} is not an .npz file, or is cut short; {_REMEDY}")
     try:

@@ -1,4 +1,4 @@
-"""The paper's data sets: where they are published, and how they get here."""
+"""The paper's data sets: where they are published, and their download."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -15,7 +15,7 @@ _TIMEOUT_SECONDS = 30
 
 
 class Published(NamedTuple):
-    """`files` maps the names under `url` to their SHA-256 sums. `read` takes a folder or a file."""
+    """A data set's `files` under `url`, with their SHA-256 sums, and the reader of a copy."""
 
     url: str
     files: dict[str, str]
@@ -93,9 +93,9 @@ def download(name: str) -> Path:
                 pooch.retrieve(url + file, f"sha256:{digest}", file, folder, downloader=fetch)
         except (OSError, ValueError) as error:
             cause = "has the wrong SHA-256 sum" if isinstance(error, ValueError) else "failed"
-            lacking = " and ".join(url + each for each in files if not (folder / each).exists())
+            missing = " and ".join(url + each for each in files if not (folder / each).exists())
             raise InputError(
-                f"the download of {name} {cause} ({type(error).__name__}); put {lacking} in "
+                f"the download of {name} {cause} ({type(error).__name__}); put {missing} in "
                 f"{folder}, or give your copy with --data {name}=PATH"
             ) from error
     return Path(folder)

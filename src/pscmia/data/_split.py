@@ -13,10 +13,10 @@ from pscmia.data._draw import apportion, first_equal, group_ranks
 
 TARGET = "target"
 PAPER_TRAIN_SIZE = 2000
-FEWEST_MEMBERS = 4
-FEWEST_GROUPS = 2
+MIN_MEMBERS = 4
+MIN_GROUPS = 2
 # Classes within this ratio of each other count as balanced, and get equal shares as in the paper.
-_BALANCED = 1.5
+_BALANCED_RATIO = 1.5
 
 
 @final
@@ -41,7 +41,7 @@ class Partition:
 
 
 def pair_order(model: str, records: int, seed: int) -> Array:
-    """Return the place in the flattened pairs of each record to capture. Members have even ones.
+    """Return the acquisition order, as indices into the flattened pairs. Members are even.
 
     Stored run folders are checked against this, so it may never change.
     """
@@ -74,11 +74,11 @@ def split(
     if groups is None:
         pools = [rng.permutation(distinct[labels[distinct] == c]) for c in range(len(classes))]
         sizes = np.array([len(pool) for pool in pools])
-        # The target draws first: a rare class is its before it is a shadow's.
-        room = (sizes // 2 + np.arange(models)[::-1, None]) // models
-        if sizes.max() <= _BALANCED * sizes.min() and room.min():
-            room[:] = room.min()
-        counts = _members_a_class(room, train_size, len(distinct))
+        # The target draws first, so it gets the records of a rare class before a shadow does.
+        capacity = (sizes // 2 + np.arange(models)[::-1, None]) // models
+        if sizes.max() <= _BALANCED_RATIO * sizes.min() and capacity.min():
+            capacity[:] = capacity.min()
+        counts = _members_per_class(capacity, train_size, len(distinct))
         starts = 2 * (np.cumsum(counts, axis=0) - counts)
         pairs = [
             [pool[at : at + 2 * n].reshape(n, 2) for pool, at, n in zip(pools, *own, strict=True)]
@@ -86,8 +86,8 @@ def split(
         ]
     else:
         pairs = _grouped_pairs(distinct, labels, groups, (models, len(classes)), rng)
-        room = np.array([[len(each) for each in own] for own in pairs])
-        counts = _members_a_class(room, train_size, len(distinct))
+        capacity = np.array([[len(each) for each in own] for own in pairs])
+        counts = _members_per_class(capacity, train_size, len(distinct))
         for own, limits in zip(pairs, counts, strict=True):
             own[:] = (each[:limit] for each, limit in zip(own, limits, strict=True))
     names = [TARGET, *map(shadow_name, range(shadows))]
@@ -104,27 +104,27 @@ def pair_up(members: Array, others: Array, labels: Array, classes: int) -> list[
 def _grouped_pairs(
     rows: Array, labels: Array, groups: Array, shape: tuple[int, int], rng: np.random.Generator
 ) -> list[list[Array]]:
-    """Deal two like groups to each model in turn. A coin says which of them are members."""
+    """Return each model's pairs by class. Of two similar groups, a random one is members."""
     (models, classes), rank = shape, group_ranks(groups[rows], labels[rows], rng)
-    if (count := rank.max() + 1) < 2 * FEWEST_GROUPS * models:
+    if (count := rank.max() + 1) < 2 * MIN_GROUPS * models:
         raise InputError(
-            f"the data have {count} groups, and {models} models need {2 * FEWEST_GROUPS * models}; "
+            f"the data have {count} groups, and {models} models need {2 * MIN_GROUPS * models}; "
             "lower --shadows, or use finer groups"
         )
     model, member = rank // 2 % models, (rank + rng.integers(2, size=count)[rank // 2]) % 2 == 0
-    hands = (
+    sides = (
         [rng.permutation(rows[(model == m) & s]) for s in (member, ~member)] for m in range(models)
     )
-    return [pair_up(members, others, labels, classes) for members, others in hands]
+    return [pair_up(members, others, labels, classes) for members, others in sides]
 
 
-def _members_a_class(room: Array, train_size: int | None, records: int) -> Array:
-    """`room` (models, classes) has the most members that each model can have of each class."""
-    most, present = int(room.sum(axis=1).min()), int(np.count_nonzero(room[0]))
-    fewest = max(FEWEST_MEMBERS, min(present, most))
+def _members_per_class(capacity: Array, train_size: int | None, records: int) -> Array:
+    """Return the member counts (models, classes), none of which is above its `capacity`."""
+    most, present = int(capacity.sum(axis=1).min()), int(np.count_nonzero(capacity[0]))
+    fewest = max(MIN_MEMBERS, min(present, most))
     if most < fewest or present < 2:
         raise InputError(
-            f"{records} distinct records give {len(room)} models {most} members each, from "
+            f"{records} distinct records give {len(capacity)} models {most} members each, from "
             f"{present} class(es), and they need {fewest} from two; add records, or lower --shadows"
         )
     if train_size is None:
@@ -136,7 +136,7 @@ def _members_a_class(room: Array, train_size: int | None, records: int) -> Array
         )
     if train_size > most:
         raise InputError(
-            f"the data have too few distinct records for {len(room)} models of {train_size} "
+            f"the data have too few distinct records for {len(capacity)} models of {train_size} "
             f"members; use --train-size {most} or less, or lower --shadows"
         )
-    return np.array([apportion(each, train_size) for each in room])
+    return np.array([apportion(each, train_size) for each in capacity])

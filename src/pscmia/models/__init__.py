@@ -1,4 +1,4 @@
-"""The one description of a model, and its integer reference.
+"""Quantised models as graphs of layers, and the integer inference that firmware must match.
 
 `pscmia.models.training` is imported by name, since it loads JAX.
 """

@@ -10,7 +10,7 @@ from pscmia.models._scheme import Int8Scheme
 
 
 class Value(NamedTuple):
-    """The output of the `layer` of this name, in the `shape` in which the next layer reads it."""
+    """A tensor: the name of the `layer` that computes it, its `shape` as read, and its scale."""
 
     layer: str
     shape: tuple[int, ...]
@@ -25,8 +25,8 @@ class LayerOutput(NamedTuple):
     bounds: tuple[float, float] = int8.UNBOUNDED
 
 
-class Sliding(NamedTuple):
-    """How a filter or a pool is to move. Each pair is (down, across)."""
+class WindowOptions(NamedTuple):
+    """A window's size, stride and dilation, each as (height, width), and whether it is padded."""
 
     size: tuple[int, int]
     stride: tuple[int, int]
@@ -35,7 +35,7 @@ class Sliding(NamedTuple):
 
 
 class Unsupported(Exception):
-    """The text completes the layer's name: CONV_2D `with a batch of several`."""
+    """A layer cannot be built. The message follows its name: CONV_2D `with shuffled weights`."""
 
 
 @final
@@ -57,9 +57,10 @@ class GraphBuilder:
         **fields: Any,
     ) -> Value:
         """Add a layer of any `kind`. Unless `shape` is given, it keeps that of its sources."""
-        (names, (read, *_), scales), (name, scale, bounds) = zip(*sources, strict=True), output
-        self._layers.append(kind(name, names, read, shape or read, scales, scale, bounds, **fields))
-        return Value(name, shape or read, scale)
+        names, (in_shape, *_), scales = zip(*sources, strict=True)
+        (name, scale, bounds), shape = output, shape or in_shape
+        self._layers.append(kind(name, names, in_shape, shape, scales, scale, bounds, **fields))
+        return Value(name, shape, scale)
 
     def dense(self, source: Value, output: LayerOutput, **weights: Any) -> Value:
         """Add a dense layer over the last axis of `source`."""
@@ -69,18 +70,20 @@ class GraphBuilder:
         return self.add(int8.FullyConnected, [matrix], output, shape, **weights)
 
     def convolution(
-        self, source: Value, output: LayerOutput, sliding: Sliding, **weights: Any
+        self, source: Value, output: LayerOutput, options: WindowOptions, **weights: Any
     ) -> Value:
         """Add a plain, grouped or depthwise convolution over (height, width, channels)."""
-        (outputs, *_, each), channels = weights["weights"].shape, source.shape[2]
-        if channels % each or outputs % (channels // each):
+        (outputs, *_, group_channels), channels = weights["weights"].shape, source.shape[2]
+        if channels % group_channels or outputs % (channels // group_channels):
             raise Unsupported(f"with weights {weights['weights'].shape} for {channels} channels")
-        window, plane = _window(source, sliding)
+        window, plane = _window(source, options)
         return self.add(int8.Filter, [source], output, (*plane, outputs), window=window, **weights)
 
-    def pool(self, source: Value, output: LayerOutput, sliding: Sliding, *, average: bool) -> Value:
+    def pool(
+        self, source: Value, output: LayerOutput, options: WindowOptions, *, average: bool
+    ) -> Value:
         """Add an average or a maximum over windows of (height, width, channels)."""
-        window, plane = _window(source, sliding)
+        window, plane = _window(source, options)
         shape = (*plane, source.shape[2])
         return self.add(int8.Pool, [source], output, shape, window=window, average=average)
 
@@ -90,12 +93,12 @@ class GraphBuilder:
         return Graph(source.shape, layers, Int8Scheme(source.scale))
 
 
-def _window(source: Value, sliding: Sliding) -> tuple[int8.Window, tuple[int, ...]]:
-    """Return the window, and the height and the width of its result."""
-    (size, stride, is_padded, dilation), plane = sliding, source.shape[:2]
+def _window(source: Value, options: WindowOptions) -> tuple[int8.Window, tuple[int, ...]]:
+    """Return the window over `source`, and the height and the width of the output."""
+    (size, stride, is_padded, dilation), plane = options, source.shape[:2]
     axes = zip(plane, size, stride, dilation, strict=True)
     if min(*size, *stride, *dilation) > 0 and all(
-        (taps - 1) * gap < 2 * have + 16 and step < 1 << 16 for have, taps, step, gap in axes
+        (taps - 1) * rate < 2 * length + 16 and step < 1 << 16 for length, taps, step, rate in axes
     ):
         window, lengths = int8.Window.over(plane, size, stride, dilation, is_padded)
         if min(lengths) > 0:

@@ -9,14 +9,14 @@ from pydantic import BaseModel, ConfigDict, Field, StrictInt, field_validator, m
 
 from pscmia._errors import InputError
 from pscmia.models import int8
-from pscmia.models._builder import GraphBuilder, LayerOutput, Sliding, Unsupported, Value
+from pscmia.models._builder import GraphBuilder, LayerOutput, Unsupported, Value, WindowOptions
 from pscmia.models._graph import INPUT, Graph
 from pscmia.models._presets import blank_weights
 
 _Count = Annotated[StrictInt, Field(ge=1, le=1 << 20)]
 _Lengths = _Count | Annotated[tuple[_Count, ...], Field(min_length=1, max_length=2)]
 
-# Inputs are standardised to 4 deviations or so. The other scales are set after training.
+# Inputs are standardised to about 4 standard deviations. The other scales are set after training.
 _SCALE = int8.Scale(1 / 32, 0)
 _BOUNDS = {"relu": (0, math.inf), "relu6": (0, 6), "none": int8.UNBOUNDED}
 _WINDOW, _WEIGHTS = ("size", "stride", "padding"), ("bits", "activation")
@@ -60,7 +60,7 @@ class LayerSettings(BaseModel):
 
 
 def custom(input_shape: tuple[int, ...], listed: Sequence[LayerSettings], classes: int) -> Graph:
-    """Return the layers. They end in a dense one with an output a class, and any softmax."""
+    """Return the graph of the `listed` layers, ending in a dense layer and any listed softmax."""
     ending = list(listed[-1:]) if listed[-1].kind == "softmax" else []
     body = list(listed[: len(listed) - len(ending)])
     has_last = bool(body) and body[-1].kind == "dense" and body[-1].outputs in (None, classes)
@@ -83,53 +83,53 @@ def custom(input_shape: tuple[int, ...], listed: Sequence[LayerSettings], classe
     return builder.graph(start, value.layer)
 
 
-def _add_layer(builder: GraphBuilder, own: LayerSettings, name: str, source: Value) -> Value:
-    has_weights, size = "bits" in _OPTIONS[own.kind], math.prod(source.shape)
+def _add_layer(builder: GraphBuilder, layer: LayerSettings, name: str, source: Value) -> Value:
+    has_weights, size = "bits" in _OPTIONS[layer.kind], math.prod(source.shape)
     output = LayerOutput(
-        name, _SCALE, _BOUNDS[own.activation or ("relu" if has_weights else "none")]
+        name, _SCALE, _BOUNDS[layer.activation or ("relu" if has_weights else "none")]
     )
 
     def blank(*shape: int) -> dict[str, Any]:
-        bits, outputs = own.bits or 8, shape[0]
+        bits, outputs = layer.bits or 8, shape[0]
         steps = np.ones(outputs if bits == 8 else 1, np.float32) / 128
         bias = np.zeros(outputs, np.int32)
         return {"weights": blank_weights(*shape), "steps": steps, "bias": bias, "bits": bits}
 
-    if own.kind == "softmax":
+    if layer.kind == "softmax":
         output = output._replace(scale=int8.PROBABILITY)
         return builder.add(int8.Softmax, [source._replace(shape=(1, size))], output, beta=1.0)
-    if own.kind == "dense":
+    if layer.kind == "dense":
         return builder.dense(
-            source._replace(shape=(size,)), output, **blank(own.outputs or 0, size)
+            source._replace(shape=(size,)), output, **blank(layer.outputs or 0, size)
         )
-    planes, sliding = _sliding(own, name, source.shape)
-    source, channels = source._replace(shape=planes), planes[2]
+    image_shape, window = _window_options(layer, name, source.shape)
+    source, channels = source._replace(shape=image_shape), image_shape[2]
     if not has_weights:
-        return builder.pool(source, output, sliding, average=own.kind == "average_pool")
-    weights = blank(own.outputs or channels, *sliding.size, channels if own.kind == "conv" else 1)
-    return builder.convolution(source, output, sliding, **weights)
+        return builder.pool(source, output, window, average=layer.kind == "average_pool")
+    shape = (layer.outputs or channels, *window.size, channels if layer.kind == "conv" else 1)
+    return builder.convolution(source, output, window, **blank(*shape))
 
 
-def _sliding(
-    own: LayerSettings, name: str, shape: tuple[int, ...]
-) -> tuple[tuple[int, ...], Sliding]:
+def _window_options(
+    layer: LayerSettings, name: str, shape: tuple[int, ...]
+) -> tuple[tuple[int, ...], WindowOptions]:
     """Return the source's shape as (height, width, channels), and how the window moves over it.
 
-    A signal is a plane that is one value wide.
+    A one-dimensional signal is treated as an image of width 1.
     """
     if len(shape) > 3:
         raise InputError(f"{name} cannot run on records of the shape {shape}; flatten them")
-    is_signal = isinstance(own.size, tuple) and len(own.size) == 1 and len(shape) == 2
-    planes = (shape[0], 1, shape[1]) if is_signal else (*shape, 1, 1)[:3]
+    is_signal = isinstance(layer.size, tuple) and len(layer.size) == 1 and len(shape) == 2
+    image_shape = (shape[0], 1, shape[1]) if is_signal else (*shape, 1, 1)[:3]
 
     def pair(value: int | tuple[int, ...]) -> tuple[int, int]:
         if isinstance(value, int):
-            return value, value if planes[1] > 1 else 1
+            return value, value if image_shape[1] > 1 else 1
         return value[0], (*value, 1)[1]
 
-    is_pool = own.kind.endswith("pool")
-    # An average with no size is over the whole plane.
-    whole = (planes[0], planes[1]) if own.kind == "average_pool" else 2 if is_pool else 3
-    size = pair(own.size or whole)
-    stride = pair(own.stride or (size if is_pool else 1))
-    return planes, Sliding(size, stride, own.padding == "same")
+    is_pool = layer.kind.endswith("pool")
+    # An average pool with no size is global.
+    default_size = image_shape[:2] if layer.kind == "average_pool" else 2 if is_pool else 3
+    size = pair(layer.size or default_size)
+    stride = pair(layer.stride or (size if is_pool else 1))
+    return image_shape, WindowOptions(size, stride, layer.padding == "same")

@@ -15,68 +15,70 @@ from pscmia._kernel import kernel
 ONE = 2**31 - 1
 
 
-def fixed(value: float, integer_bits: int = 0) -> int:
+def to_fixed(value: float, integer_bits: int = 0) -> int:
     """Return `value` in the format Q`integer_bits`, rounding half up."""
     return math.floor(math.ldexp(value, 31 - integer_bits) + 0.5)
 
 
-def as_multiplier(value: float) -> tuple[int, int]:
+def quantise_multiplier(value: float) -> tuple[int, int]:
     """Return m in Q0 and s, such that `value` is m x 2^s."""
     mantissa, shift = math.frexp(value)
-    if fixed(mantissa) > ONE:
+    if to_fixed(mantissa) > ONE:
         mantissa, shift = mantissa / 2, shift + 1
-    return (fixed(mantissa), shift) if shift >= -31 else (0, 0)
+    return (to_fixed(mantissa), shift) if shift >= -31 else (0, 0)
 
 
 @register_jitable
-def product(a: Any, b: Any) -> Any:
-    """Return a x b / 2^31, rounding half up."""
+def high_multiply(a: Any, b: Any) -> Any:
+    """Return a x b / 2^31, rounding half up: gemmlowp's `SaturatingRoundingDoublingHighMul`."""
     return (a * b + (1 << 30)) >> 31
 
 
 @register_jitable
-def halved(value: Any, times: Any) -> Any:
-    """Return `value` / 2^`times`, rounding half away from zero."""
-    return (value + (1 << times >> 1) - (value < 0) * (times > 0)) >> times
+def rounding_shift(value: Any, bits: Any) -> Any:
+    """Return `value` / 2^`bits`, rounding half away from zero: `RoundingDivideByPOT`."""
+    return (value + (1 << bits >> 1) - (value < 0) * (bits > 0)) >> bits
 
 
-def scaled(values: Array, multiplier: Array | int, shift: Array | int) -> Array:
-    """Multiply by `as_multiplier`'s pair. It rounds twice, where desktop LiteRT rounds once."""
+def requantise(values: Array, multiplier: Array | int, shift: Array | int) -> Array:
+    """Return `values` x `multiplier` x 2^`shift`. This rounds twice; desktop LiteRT, once."""
     pair = np.array([multiplier, shift], np.int64).reshape(2, -1)
     rows = np.ascontiguousarray(values, np.int32).reshape(-1, pair.shape[1])
-    return _scaled(rows, *pair).reshape(values.shape)
+    return _requantise(rows, *pair).reshape(values.shape)
 
 
 @kernel
-def _scaled(rows: Array, multipliers: Array, shifts: Array) -> Array:
+def _requantise(rows: Array, multipliers: Array, shifts: Array) -> Array:
     result = np.empty_like(rows)
     for row in range(len(rows)):
         for at in range(rows.shape[1]):
             raised = np.int32(rows[row, at] << max(shifts[at], 0))
-            result[row, at] = halved(product(raised, multipliers[at]), max(-shifts[at], 0))
+            product = high_multiply(raised, multipliers[at])
+            result[row, at] = rounding_shift(product, max(-shifts[at], 0))
     return result
 
 
 def exp_of_negative(values: Array, integer_bits: int) -> Array:
-    """Return exp(x) in Q0 for x <= 0: a polynomial within a quarter, then a factor a bit."""
+    """Return exp(x) in Q0 for x <= 0: a polynomial of x mod 1/4, times a factor a higher bit."""
     point, values = 31 - integer_bits, values.astype(np.int64)
     within = (values & (1 << point - 2) - 1) - (1 << point - 2)
     # Taylor's series around -1/8.
     x = (within << integer_bits) + (1 << 28)
-    square = product(x, x)
-    higher = product(halved(product(square, square), 2) + product(square, x), fixed(1 / 3))
-    centre = fixed(math.exp(-1 / 8))
-    result = centre + product(centre, x + halved(higher + square, 1))
+    square = high_multiply(x, x)
+    cube, fourth = high_multiply(square, x), high_multiply(square, square)
+    higher = high_multiply(rounding_shift(fourth, 2) + cube, to_fixed(1 / 3))
+    centre = to_fixed(math.exp(-1 / 8))
+    result = centre + high_multiply(centre, x + rounding_shift(higher + square, 1))
     for power in range(-2, min(integer_bits, 5)):
         has_bit = (within - values) >> point + power & 1
-        result = np.where(has_bit, product(result, fixed(math.exp(-(2.0**power)))), result)
+        result = np.where(has_bit, high_multiply(result, to_fixed(math.exp(-(2.0**power)))), result)
     return np.where(values == 0, ONE, result)
 
 
 def reciprocal_of_one_plus(values: Array) -> Array:
     """Return 1 / (1 + x) in Q0 for x from 0 to 1, by three of Newton's steps in Q2."""
     half = (values + ONE + 1) >> 1
-    guess = fixed(48 / 17, 2) + product(half, -fixed(32 / 17, 2))
+    guess = to_fixed(48 / 17, 2) + high_multiply(half, -to_fixed(32 / 17, 2))
     for _ in range(3):
-        guess = guess + 4 * product(guess, fixed(1, 2) - product(half, guess))
+        guess = guess + 4 * high_multiply(guess, to_fixed(1, 2) - high_multiply(half, guess))
     return np.asarray(np.minimum(2 * guess, ONE))

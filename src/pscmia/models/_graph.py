@@ -20,10 +20,11 @@ _BITNET = BitNetScheme()
 @final
 @dataclass(frozen=True, eq=False)
 class Dense:
-    """int8 in, int32 out: `weights @ x`. A weight of (outputs, inputs) stands for `scale` x it.
+    """BitNetMCU's dense layer: `weights @ x`, from int8 to int32.
 
-    `bits` is 8, or 2 for weights of -3, -1, 1 and 3. With `levels`, in rising order, it is 1, 2 or
-    4, and every weight is one of those.
+    `weights` are (outputs, inputs), and their real values are `scale` times as large. `bits` is 8,
+    or 2 for weights of -3, -1, 1 and 3. If `levels` lists the possible weights, in rising order,
+    `bits` is 1, 2 or 4.
     """
 
     name: str
@@ -72,7 +73,7 @@ class Rescale:
 @final
 @dataclass(frozen=True)
 class Argmax:
-    """The index of the largest value; the first wins. A single int8 value means 1 above zero."""
+    """The index of the first largest value. With a single int8 value: 1 if that is above zero."""
 
     name: str
     sources: tuple[str, ...]
@@ -127,7 +128,7 @@ class Graph:
 
     @property
     def chain(self) -> list[Convolution | MaxPool]:
-        """The convolutions and pools. They come first, each after the last, and mix no channels."""
+        """BitNetMCU's convolutions and pools, which run first, in sequence, channel by channel."""
         return [layer for layer in self.layers if isinstance(layer, Convolution | MaxPool)]
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -174,7 +175,7 @@ class Graph:
         layers = []
         for entry in description["layers"]:
             kind = kinds[entry.pop("kind")]
-            entry = {name: _TYPED.get(name, _tuples)(value) for name, value in entry.items()}
+            entry = {name: _PARSERS.get(name, _tuples)(value) for name, value in entry.items()}
             for field in fields(kind):
                 if (key := f"{entry['name']}.{field.name}") in arrays:
                     entry[field.name] = arrays[key]
@@ -188,7 +189,7 @@ def _tuples(value: Any) -> Any:
     return tuple(map(_tuples, value)) if isinstance(value, list) else value
 
 
-_TYPED: dict[str, Callable[[Any], Any]] = {
+_PARSERS: dict[str, Callable[[Any], Any]] = {
     "given": lambda scales: tuple(Scale(*each) for each in scales),
     "result": lambda scale: Scale(*scale),
     "window": lambda pairs: int8.Window(*_tuples(pairs)),

@@ -1,4 +1,4 @@
-"""A model's answers as a classifier."""
+"""A model's predicted labels and logits."""
 
 from dataclasses import replace
 

@@ -52,7 +52,7 @@ def _dense_layers(source: str, widths: Sequence[int], *, first_bits: int) -> lis
 
 
 def blank_weights(*shape: int) -> Array:
-    """Return a view that takes no memory, so that a model of any size can be refused."""
+    """Return zero weights that take no memory, so that a huge model is refused, not allocated."""
     return np.broadcast_to(np.int8(0), shape)
 
 

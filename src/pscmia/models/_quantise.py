@@ -1,4 +1,4 @@
-"""From float weights and the ranges of the activations to an int8 graph, as TFLite converts."""
+"""Post-training quantisation to an int8 graph, as TFLite's converter does it."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,25 +11,25 @@ from pscmia.models import int8
 from pscmia.models._graph import INPUT, Graph
 from pscmia.models._scheme import BitNetScheme, Int8Scheme, Scheme
 
-_LEAST_STEP = 1e-12
-_LARGEST_BIAS = 2**30
+_MIN_STEP = 1e-12
+_MAX_BIAS = 2**30
 
 
-class Floats(NamedTuple):
-    """A layer's real weights and bias. Weights that are whole multiples already give `steps`."""
+class FloatWeights(NamedTuple):
+    """A layer's real weights and bias. `steps` is set if training has quantised the weights."""
 
     weights: Array
     bias: Array
     steps: Array | None
 
 
-def quantised(
+def quantise(
     graph: Graph,
     input_scale: int8.Scale,
-    parameters: Mapping[str, Floats],
+    parameters: Mapping[str, FloatWeights],
     ranges: Mapping[str, tuple[float, float]],
 ) -> Graph:
-    """Return `graph` with each layer's float weights and bias, and a scale for its range."""
+    """Return `graph` with `parameters` as its weights, and scales that span the `ranges`."""
     scales, layers = {INPUT: input_scale}, []
     for layer in graph.layers[:-1]:
         assert isinstance(layer, int8.Int8Layer)
@@ -40,9 +40,9 @@ def quantised(
             is_pool = isinstance(layer, int8.Pool)
             scales[layer.name] = given[0] if is_pool else _scale_for(*ranges[layer.name])
         layer = replace(layer, given=given, result=scales[layer.name])
-        layers.append(
-            _weighed(layer, parameters[layer.name]) if isinstance(layer, int8.Weighted) else layer
-        )
+        if isinstance(layer, int8.Weighted):
+            layer = _quantise_weights(layer, parameters[layer.name])
+        layers.append(layer)
     return replace(graph, layers=(*layers, graph.layers[-1]), scheme=Int8Scheme(input_scale))
 
 
@@ -54,10 +54,11 @@ def with_scheme(graph: Graph, scheme: Scheme) -> Graph:
     for layer in graph.layers:
         if isinstance(layer, int8.Weighted):
             bias = layer.bias * layer.steps * layer.given[0].step
-            parameters[layer.name] = Floats((layer.weights.T * layer.steps).T, bias, layer.steps)
+            weights = (layer.weights.T * layer.steps).T
+            parameters[layer.name] = FloatWeights(weights, bias, layer.steps)
         if isinstance(layer, int8.Int8Layer):
             ranges[layer.name] = tuple(layer.result.values(np.array([-128, 127])))
-    return quantised(graph, scheme.input_scale, parameters, ranges)
+    return quantise(graph, scheme.input_scale, parameters, ranges)
 
 
 def _scale_for(low: float, high: float) -> int8.Scale:
@@ -67,15 +68,15 @@ def _scale_for(low: float, high: float) -> int8.Scale:
     return int8.Scale(step, round(-128 - low / step))
 
 
-def _weighed(layer: int8.Weighted, floats: Floats) -> int8.Weighted:
-    """Weights are symmetric around zero, with a step for the tensor or one for each output."""
-    (weights, bias, steps), given = floats, np.float64(layer.given[0].step)
+def _quantise_weights(layer: int8.Weighted, floats: FloatWeights) -> int8.Weighted:
+    """Return `layer` with symmetric int8 weights, scaled per tensor or per output channel."""
+    (weights, bias, steps), input_step = floats, np.float64(layer.given[0].step)
     if steps is None:
         largest, bias_size = (
             np.abs(each).reshape(len(layer.steps), -1).max(axis=1) for each in (weights, bias)
         )
-        steps = np.maximum(largest / 127, bias_size / given / _LARGEST_BIAS)
-    steps = np.maximum(steps, _LEAST_STEP).astype(np.float32)
+        steps = np.maximum(largest / 127, bias_size / input_step / _MAX_BIAS)
+    steps = np.maximum(steps, _MIN_STEP).astype(np.float32)
     codes = np.rint((weights.T / steps).T).astype(np.int8)
-    sums = np.clip(np.rint(bias / (steps * given)), -_LARGEST_BIAS, _LARGEST_BIAS)
-    return replace(layer, weights=codes, steps=steps, bias=sums.astype(np.int32))
+    int_bias = np.clip(np.rint(bias / (steps * input_step)), -_MAX_BIAS, _MAX_BIAS)
+    return replace(layer, weights=codes, steps=steps, bias=int_bias.astype(np.int32))

@@ -12,7 +12,7 @@ from pscmia._extras import optional
 class Recipe(BaseModel):
     """Adam on the cross-entropy, with a learning rate that falls to zero along a cosine.
 
-    The last five fields are defences, which `docs/defences.md` explains.
+    `weight_decay`, `patience` and the `dp_` fields are defences, which `docs/defences.md` explains.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True)
@@ -27,7 +27,7 @@ class Recipe(BaseModel):
     dp_clip: float = Field(default=1, gt=0, le=1e6)
 
     @model_validator(mode="after")
-    def _accounted_for(self) -> Self:
+    def _no_early_stopping_with_dp(self) -> Self:
         if self.dp_epsilon and self.patience:
             raise InputError("dp_epsilon does not cover what patience learns; use one of them")
         return self
@@ -50,7 +50,7 @@ _INT8_RECIPE = Recipe(batch_size=64, learning_rate=3e-3)
 
 
 def recipe_for(dataset: str | None, architecture: str, given: Recipe) -> Recipe:
-    """Return the data set's own recipe, if it has one, with the fields that were set in `given`."""
+    """Return the default recipe of a data set and an architecture, overridden by `given`."""
     usual = _INT8_RECIPE if architecture == "int8" else Recipe()
     base = _PAPER_RECIPES.get((dataset or "", architecture), usual)
     recipe = Recipe(**base.model_dump() | given.model_dump(exclude_unset=True))

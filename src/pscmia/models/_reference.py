@@ -1,4 +1,4 @@
-"""What the firmware must compute, for many records at once."""
+"""Batched integer inference in NumPy: the reference that firmware must match bit for bit."""
 
 import math
 
@@ -16,8 +16,8 @@ _BLOCK_VALUES = {"bitnet": 2_000_000, "int8": 600_000}
 
 def integer_logits(graph: Graph, inputs: Array) -> Array:
     """Return what the argmax reads (n, classes), for int8 `inputs` (n, *graph.input_shape)."""
-    most = _BLOCK_VALUES[graph.scheme.name]
-    rows = min(max(most // sum(map(math.prod, graph.shapes().values())), 1), _BLOCK)
+    max_values = _BLOCK_VALUES[graph.scheme.name]
+    rows = min(max(max_values // sum(map(math.prod, graph.shapes().values())), 1), _BLOCK)
     blocks = (inputs[start : start + rows] for start in range(0, len(inputs), rows))
     return np.concatenate([_run(graph, block).reshape(len(block), -1) for block in blocks])
 
@@ -53,7 +53,7 @@ def _convolve(planes: Array, layer: Convolution) -> Array:
 
 @kernel
 def _filter(planes: Array, weights: Array, shift: int, result: Array) -> None:
-    """Rows hold the records side by side, so that each product is one long loop."""
+    """Fill `result` with the convolution. Records are the innermost axis, for long loops."""
     column_step = (planes.shape[2] - result.shape[2]) // 2
     for channel, row in np.ndindex(result.shape[:2]):
         sums = result[channel, row]

@@ -1,4 +1,4 @@
-"""The two quantisation schemes. A graph holds one, and what depends on the choice asks it."""
+"""The two quantisation schemes, with everything that differs between them."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias, final

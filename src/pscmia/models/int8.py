@@ -14,11 +14,11 @@ from pscmia.models import _fixed_point as fixed
 from pscmia.models._depthwise import depthwise
 
 _CODES = np.arange(-128, 128)
-# An addition gives its inputs so many further bits before it brings them to one scale.
+# `Add` shifts its inputs left by this many bits before it brings them to a common scale.
 ADD_BITS = 20
 UNBOUNDED = (-math.inf, math.inf)
-# Single precision holds a sum of so many products exactly.
-_EXACT_IN_SINGLES = 2**24 // (255 * 128)
+# Single precision holds a sum of up to this many products exactly.
+_MAX_FLOAT32_TERMS = 2**24 // (255 * 128)
 
 
 def odd_levels(bits: int) -> tuple[int, ...]:
@@ -27,7 +27,10 @@ def odd_levels(bits: int) -> tuple[int, ...]:
 
 
 class Scale(NamedTuple):
-    """The code q stands for `step` x (q - `zero_point`). `step` is a single-precision number."""
+    """TFLite's scale and zero point: the int8 code q stands for `step` x (q - `zero_point`).
+
+    `step` is a single-precision number.
+    """
 
     step: float
     zero_point: int
@@ -47,7 +50,7 @@ PROBABILITY = Scale(1 / 256, -128)
 
 
 class Window(NamedTuple):
-    """How a filter or a pool moves over a plane. Each pair is (down, across)."""
+    """The window of a convolution or a pool. Each pair is (height, width)."""
 
     size: tuple[int, int]
     stride: tuple[int, int]
@@ -63,41 +66,41 @@ class Window(NamedTuple):
         dilation: tuple[int, int],
         padded: bool,
     ) -> tuple[Self, tuple[int, ...]]:
-        """Return the window, and the height and the width of its result."""
+        """Return the window over an image of the size `plane`, and the size of the output."""
         lengths, padding = [], []
-        for have, taps, step, gap in zip(plane, size, stride, dilation, strict=True):
-            span = (taps - 1) * gap + 1
-            lengths.append(-(-(have if padded else have - span + 1) // step))
-            padding.append(max((lengths[-1] - 1) * step + span - have, 0) // 2)
+        for length, kernel, step, rate in zip(plane, size, stride, dilation, strict=True):
+            span = (kernel - 1) * rate + 1
+            lengths.append(-(-(length if padded else length - span + 1) // step))
+            padding.append(max((lengths[-1] - 1) * step + span - length, 0) // 2)
         return cls(size, stride, dilation, (padding[0], padding[1])), tuple(lengths)
 
     def margins(self, plane: tuple[int, ...], result: tuple[int, ...]) -> list[tuple[int, int]]:
         """Return the padding before and after each axis of the plane."""
         return [
-            (before, max((length - 1) * stride + (size - 1) * gap + 1 - before - have, 0))
-            for size, stride, gap, before, have, length in zip(*self, plane, result, strict=False)
+            (before, max((n_out - 1) * stride + (size - 1) * rate + 1 - before - n_in, 0))
+            for size, stride, rate, before, n_in, n_out in zip(*self, plane, result, strict=False)
         ]
 
     def taps(
         self, planes: Any, result: tuple[int, ...], fill: float, pad: Callable[..., Any] = np.pad
     ) -> Iterator[Any]:
-        """Yield for each place in the window what it meets in `planes` (n, height, width, c).
+        """Yield for each position in the window its inputs from `planes` (n, height, width, c).
 
-        They are arrays of the library whose `pad` is given.
+        `result` is the output's shape. Pass `jax.numpy.pad` as `pad` for JAX arrays.
         """
         margins = self.margins(planes.shape[1:3], result)
         if any(map(any, margins)):
             planes = pad(planes, [(0, 0), *margins, (0, 0)], constant_values=fill)
         rows, columns = (
-            [slice(at * gap, at * gap + (length - 1) * stride + 1, stride) for at in range(size)]
-            for size, stride, gap, _, length in zip(*self, result, strict=False)
+            [slice(at * rate, at * rate + (length - 1) * stride + 1, stride) for at in range(size)]
+            for size, stride, rate, _, length in zip(*self, result, strict=False)
         )
         return (planes[:, down, across] for down in rows for across in columns)
 
 
 @dataclass(frozen=True, eq=False)
 class Int8Layer(ABC):
-    """It reads its `sources` in the shape `source_shape`, whatever shape they were made in.
+    """A layer that reshapes each of its `sources` to `source_shape`, and computes int8 outputs.
 
     Shapes are one record's, with channels last. `given` has each source's scale, and `result` the
     output's. Outputs are clamped to the real numbers `bounds`, which is how a ReLU is fused.
@@ -113,25 +116,26 @@ class Int8Layer(ABC):
 
     @cached_property
     def limits(self) -> tuple[int, int]:
-        """The codes of `bounds`."""
+        """`bounds` as int8 codes."""
         low, high = self.result.codes(np.array(self.bounds)).tolist()
         return low, high
 
     def run(self, *sources: Array) -> Array:
         """Return the outputs (n, *shape) of int8 inputs (n, ...)."""
         values = (each.reshape(-1, *self.source_shape).astype(np.int32) for each in sources)
-        codes = np.clip(self._codes(*values), *self.limits)
+        codes = np.clip(self._compute(*values), *self.limits)
         return np.asarray(codes, np.int8).reshape(-1, *self.shape)
 
     @abstractmethod
-    def _codes(self, values: Array, /, *more: Array) -> Array: ...
+    def _compute(self, values: Array, /, *more: Array) -> Array: ...
 
 
 @dataclass(frozen=True, eq=False)
 class Weighted(Int8Layer):
-    """int8 `weights`, an output first, stand for `steps` x them: one step, or one an output.
+    """A layer with int8 `weights` (outputs, ...) and an int32 `bias`.
 
-    With fewer `bits` than 8, every weight is one of the `odd_levels`.
+    `steps` are the weights' scales: one for the tensor, or one for each output. With fewer `bits`
+    than 8, every weight is one of the `odd_levels`.
     """
 
     weights: Array
@@ -142,68 +146,69 @@ class Weighted(Int8Layer):
     @cached_property
     def multipliers(self) -> Array:
         """A multiplier and a shift for each output."""
-        factors = np.broadcast_to(self._sum_steps() / self.result.step, len(self.weights))
-        return np.array([fixed.as_multiplier(each) for each in factors.tolist()])
+        factors = np.broadcast_to(self._accumulator_steps() / self.result.step, len(self.weights))
+        return np.array([fixed.quantise_multiplier(each) for each in factors.tolist()])
 
-    def _sum_steps(self) -> Array:
+    def _accumulator_steps(self) -> Array:
         return self.given[0].step * self.steps.astype(np.float64)
 
-    def _floats(self, values: Array) -> tuple[Array, Array]:
+    def _float_operands(self, values: Array) -> tuple[Array, Array]:
         """Return centred values and the weights, as floats that keep their sums exact.
 
         BLAS has no integer product.
         """
-        kind = np.float32 if self.weights[0].size <= _EXACT_IN_SINGLES else np.float64
-        return np.subtract(
-            values, self.given[0].zero_point, dtype=kind, order="C"
-        ), self.weights.astype(kind)
+        kind = np.float32 if self.weights[0].size <= _MAX_FLOAT32_TERMS else np.float64
+        centred = np.subtract(values, self.given[0].zero_point, dtype=kind, order="C")
+        return centred, self.weights.astype(kind)
 
-    def _finish(self, sums: Array) -> Array:
+    def _requantise(self, sums: Array) -> Array:
         total = sums.reshape(-1, len(self.bias)).astype(np.int32) + self.bias
-        return np.asarray(fixed.scaled(total, *self.multipliers.T) + self.result.zero_point)
+        return np.asarray(fixed.requantise(total, *self.multipliers.T) + self.result.zero_point)
 
 
 @final
 @dataclass(frozen=True, eq=False)
 class FullyConnected(Weighted):
-    """`weights` (outputs, inputs) on each row of (rows, inputs)."""
+    """A dense layer: `weights` (outputs, inputs) applied to each row of (rows, inputs)."""
 
-    def _sum_steps(self) -> Array:
+    def _accumulator_steps(self) -> Array:
         # With one step for all outputs, TFLite Micro takes the product in single precision.
-        steps = super()._sum_steps()
+        steps = super()._accumulator_steps()
         return steps.astype(np.float32).astype(np.float64) if len(steps) == 1 else steps
 
-    def _codes(self, values: Array, /, *_: Array) -> Array:
-        centred, weights = self._floats(values)
-        return self._finish(centred.reshape(-1, weights.shape[1]) @ weights.T)
+    def _compute(self, values: Array, /, *_: Array) -> Array:
+        centred, weights = self._float_operands(values)
+        return self._requantise(centred.reshape(-1, weights.shape[1]) @ weights.T)
 
 
 @final
 @dataclass(frozen=True, eq=False)
 class Filter(Weighted):
-    """`weights` (outputs, height, width, channels of a group). In a depthwise one, that is 1."""
+    """A convolution with `weights` (outputs, height, width, group channels; 1 if depthwise)."""
 
     window: Window
 
-    def _codes(self, values: Array, /, *_: Array) -> Array:
-        (centred, weights), (outputs, *size, each) = self._floats(values), self.weights.shape
-        groups = self.source_shape[2] // each
+    def _compute(self, values: Array, /, *_: Array) -> Array:
+        centred, weights = self._float_operands(values)
+        outputs, *size, depth = weights.shape
+        groups = self.source_shape[2] // depth
         if (tuple(size), outputs) != (self.window.size, self.shape[2]) or len(self.shape) != 3:
             raise ValueError(f"the weights of {self.name} do not fit its window and its shape")
-        if each == 1 and groups == outputs:
+        if depth == 1 and groups == outputs:
             sums = np.empty((len(values), *self.shape), weights.dtype)
-            depthwise(
-                np.array(self.window), np.moveaxis(weights[..., 0], 0, 2).copy(), centred, sums
-            )
-            return self._finish(sums)
+            filters = np.moveaxis(weights[..., 0], 0, 2).copy()
+            depthwise(np.array(self.window), filters, centred, sums)
+            return self._requantise(sums)
         if groups == 1 and self.window.size == (1, 1):
             (tap,) = self.window.taps(centred, self.shape, 0)
-            return self._finish(tap.reshape(-1, each) @ weights.reshape(outputs, each).T)
-        met = np.empty((groups, len(values), *self.shape[:2], math.prod(size), each), weights.dtype)
+            return self._requantise(tap.reshape(-1, depth) @ weights.reshape(outputs, depth).T)
+        shape = (groups, len(values), *self.shape[:2], math.prod(size), depth)
+        patches = np.empty(shape, weights.dtype)
         for place, tap in enumerate(self.window.taps(centred, self.shape, 0)):
-            met[..., place, :] = np.moveaxis(tap.reshape(*tap.shape[:3], groups, each), 3, 0)
+            patches[..., place, :] = np.moveaxis(tap.reshape(*tap.shape[:3], groups, depth), 3, 0)
         filters = weights.reshape(groups, outputs // groups, -1).swapaxes(1, 2)
-        return self._finish((met.reshape(groups, -1, filters.shape[1]) @ filters).swapaxes(0, 1))
+        sums = patches.reshape(groups, -1, filters.shape[1]) @ filters
+        return self._requantise(sums.swapaxes(0, 1))
 
 
 @final
@@ -214,7 +219,7 @@ class Pool(Int8Layer):
     window: Window
     average: bool
 
-    def _codes(self, values: Array, /, *_: Array) -> Array:
+    def _compute(self, values: Array, /, *_: Array) -> Array:
         if not self.average:
             return np.asarray(reduce(np.maximum, self.window.taps(values, self.shape, -128)))
         ones = np.ones_like(values[:1, ..., :1])
@@ -229,14 +234,14 @@ class Mean(Int8Layer):
 
     def multiplier(self) -> tuple[int, int]:
         """Return the multiplier and the shift of the sum."""
-        multiplier, shift = fixed.as_multiplier(self.given[0].step / self.result.step)
+        multiplier, shift = fixed.quantise_multiplier(self.given[0].step / self.result.step)
         count = self.source_shape[1]
         spare = min(count.bit_length() - 1, 31 + shift)
         return (multiplier << spare) // count, shift - spare
 
-    def _codes(self, values: Array, /, *_: Array) -> Array:
+    def _compute(self, values: Array, /, *_: Array) -> Array:
         sums = (values - self.given[0].zero_point).sum(axis=2)
-        return np.asarray(fixed.scaled(sums, *self.multiplier()) + self.result.zero_point)
+        return np.asarray(fixed.requantise(sums, *self.multiplier()) + self.result.zero_point)
 
 
 @final
@@ -247,76 +252,73 @@ class Add(Int8Layer):
     def multipliers(self) -> list[tuple[int, int]]:
         """Return the multiplier and the shift of each source, and of their sum."""
         common = 2 * max(each.step for each in self.given)
-        factors = (
-            *(each.step / common for each in self.given),
-            common / 2**ADD_BITS / self.result.step,
-        )
-        return [fixed.as_multiplier(factor) for factor in factors]
+        factors = [each.step / common for each in self.given]
+        factors.append(common / 2**ADD_BITS / self.result.step)
+        return [fixed.quantise_multiplier(factor) for factor in factors]
 
-    def _codes(self, *values: Array) -> Array:
-        *own, overall = self.multipliers()
+    def _compute(self, *values: Array) -> Array:
+        *of_inputs, of_sum = self.multipliers()
         first, second = (
-            fixed.scaled(each - scale.zero_point << ADD_BITS, *multiplier)
-            for each, scale, multiplier in zip(values, self.given, own, strict=True)
+            fixed.requantise(each - scale.zero_point << ADD_BITS, *multiplier)
+            for each, scale, multiplier in zip(values, self.given, of_inputs, strict=True)
         )
-        return np.asarray(fixed.scaled(first + second, *overall) + self.result.zero_point)
+        return np.asarray(fixed.requantise(first + second, *of_sum) + self.result.zero_point)
 
 
 @final
 @dataclass(frozen=True, eq=False)
 class Softmax(Int8Layer):
-    """The softmax of `beta` x each row of (rows, classes), in 256ths less 128."""
+    """The softmax of `beta` x each row of (rows, classes), on the scale `PROBABILITY`."""
 
     beta: float
 
     def exponentials(self) -> Array:
         """Return exp in Q0 for a code that lies 0 to 255 below the largest."""
-        multiplier, shift = fixed.as_multiplier(
-            min(self.beta * self.given[0].step * 2**26, fixed.ONE)
-        )
-        below = np.arange(256)
-        counts = below <= math.floor(31 * 2.0 ** (26 - shift))
-        return np.asarray(
-            counts * fixed.exp_of_negative(fixed.scaled(-below * counts, multiplier, shift), 5)
-        )
+        factor = min(self.beta * self.given[0].step * 2**26, fixed.ONE)
+        (multiplier, shift), below = fixed.quantise_multiplier(factor), np.arange(256)
+        in_range = below <= math.floor(31 * 2.0 ** (26 - shift))
+        exponents = fixed.requantise(-below * in_range, multiplier, shift)
+        return np.asarray(in_range * fixed.exp_of_negative(exponents, 5))
 
-    def _codes(self, values: Array, /, *_: Array) -> Array:
+    def _compute(self, values: Array, /, *_: Array) -> Array:
         powers = self.exponentials()[values.max(axis=-1, keepdims=True) - values]
-        total = fixed.halved(powers, 12).sum(axis=-1, keepdims=True)
+        total = fixed.rounding_shift(powers, 12).sum(axis=-1, keepdims=True)
         bits = np.frexp(total)[1].astype(np.int64)
-        share = fixed.reciprocal_of_one_plus((total << 32 - bits) - 2**31)
-        return np.asarray(fixed.halved(fixed.product(share, powers), bits + 3) - 128)
+        inverse = fixed.reciprocal_of_one_plus((total << 32 - bits) - 2**31)
+        probabilities = fixed.high_multiply(inverse, powers)
+        return np.asarray(fixed.rounding_shift(probabilities, bits + 3) - 128)
 
 
 class Elementwise(Int8Layer):
-    """Each output follows from one input, so the chip looks it up."""
+    """A layer whose outputs each depend on one input, so that firmware uses a lookup table."""
 
     def table(self) -> Array:
         """Return the outputs for the codes -128 to 127."""
-        return np.asarray(np.clip(self._codes(_CODES), *self.limits), np.int8)
+        return np.asarray(np.clip(self._compute(_CODES), *self.limits), np.int8)
 
 
 @final
 class Logistic(Elementwise):
-    """1 / (1 + exp(-x)), in 256ths less 128."""
+    """1 / (1 + exp(-x)), on the scale `PROBABILITY`."""
 
-    def _codes(self, values: Array, /, *_: Array) -> Array:
-        multiplier, shift = fixed.as_multiplier(self.given[0].step * 2**27)
+    def _compute(self, values: Array, /, *_: Array) -> Array:
+        multiplier, shift = fixed.quantise_multiplier(self.given[0].step * 2**27)
         centred, radius = values - self.given[0].zero_point, math.floor(15 * 2.0 ** (27 - shift))
         inside = np.abs(centred) < radius
-        x = fixed.scaled(centred * inside, multiplier, shift)
+        x = fixed.requantise(centred * inside, multiplier, shift)
         upper = fixed.reciprocal_of_one_plus(fixed.exp_of_negative(-np.abs(x), 4))
-        chance = np.select([x > 0, x < 0], [upper, fixed.ONE - upper], 1 << 30)
-        return np.where(inside, fixed.halved(chance, 23) - 128, np.where(centred > 0, 127, -128))
+        sigmoid = np.select([x > 0, x < 0], [upper, fixed.ONE - upper], 1 << 30)
+        saturated = np.where(centred > 0, 127, -128)
+        return np.where(inside, fixed.rounding_shift(sigmoid, 23) - 128, saturated)
 
 
 @final
 class Requantise(Elementwise):
     """The same values on another scale."""
 
-    def _codes(self, values: Array, /, *_: Array) -> Array:
-        multiplier = fixed.as_multiplier(self.given[0].step / self.result.step)
-        rescaled = fixed.scaled(values - self.given[0].zero_point, *multiplier)
+    def _compute(self, values: Array, /, *_: Array) -> Array:
+        multiplier = fixed.quantise_multiplier(self.given[0].step / self.result.step)
+        rescaled = fixed.requantise(values - self.given[0].zero_point, *multiplier)
         return np.asarray(rescaled + self.result.zero_point)
 
 

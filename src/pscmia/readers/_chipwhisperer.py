@@ -9,31 +9,31 @@ from collections.abc import Callable
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from pscmia._errors import InputError
-from pscmia.readers._file import Reading, TraceFile
+from pscmia.readers._file import ReadContext, TraceFile
 from pscmia.readers._numpy import read_member, read_npy
 from pscmia.readers._zarr import MARKERS, read_zarr
 
-_LONGEST_SETTINGS = 1 << 20
+_MAX_SETTINGS_BYTES = 1 << 20
 
 
-def read_cwp(path: Path, reading: Reading) -> TraceFile:
+def read_cwp(path: Path, context: ReadContext) -> TraceFile:
     """Return the traces of the project's enabled segments."""
     if path.is_dir():
-        return read_zarr(path, reading)
+        return read_zarr(path, context)
 
     def content(name: PurePosixPath) -> bytes:
         with (path.parent / name).open("rb") as file:
-            return file.read(_LONGEST_SETTINGS)
+            return file.read(_MAX_SETTINGS_BYTES)
 
-    return _project(PurePosixPath(path.name), content, lambda n: read_npy(path.parent / n, reading))
+    return _project(PurePosixPath(path.name), content, lambda n: read_npy(path.parent / n, context))
 
 
-def read_zip(path: Path, reading: Reading) -> TraceFile:
-    """Return the traces of an exported project. Nothing is unpacked under its own name."""
+def read_zip(path: Path, context: ReadContext) -> TraceFile:
+    """Return the traces of an exported project, without extracting files to their own paths."""
     with zipfile.ZipFile(path) as archive:
         names = {_posix(name): name for name in archive.namelist()}
         if any(PurePosixPath(marker) in names for marker in MARKERS):
-            return read_zarr(path, reading)
+            return read_zarr(path, context)
         projects = [name for name in names if name.suffix == ".cwp" and name.name[0] != "."]
         if len(projects) != 1:
             raise InputError(f"it holds {len(projects)} .cwp files, expected 1; unpack it")
@@ -45,9 +45,9 @@ def read_zip(path: Path, reading: Reading) -> TraceFile:
 
         def content(name: PurePosixPath) -> bytes:
             with archive.open(member(name)) as file:
-                return file.read(_LONGEST_SETTINGS)
+                return file.read(_MAX_SETTINGS_BYTES)
 
-        return _project(projects[0], content, lambda n: read_member(archive, member(n), reading))
+        return _project(projects[0], content, lambda n: read_member(archive, member(n), context))
 
 
 def _project(

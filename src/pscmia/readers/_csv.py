@@ -15,13 +15,13 @@ from pscmia._arrays import Array
 from pscmia._errors import InputError
 from pscmia._parallel import parallel_map
 from pscmia.readers._csv_layout import Layout, cells_of, find_layout, is_number
-from pscmia.readers._file import Reading, TraceFile
+from pscmia.readers._file import ReadContext, TraceFile
 
 _HEAD_LINES = 48
 _HEAD_BYTES = 1 << 20
 _CHUNK_BYTES = 4 << 20
-_MOST_CHANNELS = 8
-_WIDE = 100
+_MAX_CHANNELS = 8
+_WIDE_COLUMNS = 100
 _EMPTY_ROWS = re.compile(rb'^[,;\t "]*\r?\n|^[,;\t "]+\Z', re.MULTILINE)
 _TIME = re.compile(r"(time|timestamp|seconds?)\s*($|[(\[/])")
 _AXIS_NAME = re.compile(r"(x|t|index|samples?|sequence|unnamed: 0)?\s*($|[(\[/])")
@@ -32,7 +32,7 @@ _NUMBER_IN_NAME = re.compile(
 _NOT_SAMPLES = {"record", "model", "label", "class", "member", "acquired"}
 
 
-def read_csv(path: Path, reading: Reading) -> TraceFile:
+def read_csv(path: Path, context: ReadContext) -> TraceFile:
     """Return the traces. Text cannot be read at random, so the file is parsed once."""
     with path.open("rb") as file:
         head = _head(file)
@@ -44,20 +44,20 @@ def read_csv(path: Path, reading: Reading) -> TraceFile:
         if first is None:
             raise InputError("it holds no samples")
         names = _names(layout)
-        columns, timed = _sample_columns(first, names)
+        columns, has_time_axis = _sample_columns(first, names)
         tables = chain([first], tables)  # type: ignore[assignment]
-        if len(columns) > _MOST_CHANNELS and not timed:
+        if len(columns) > _MAX_CHANNELS and not has_time_axis:
             columns = _numbered_alike(columns, names)
-            together = columns[-1] - columns[0] + 1 == len(columns)
-            keep = slice(columns[0], columns[-1] + 1) if together else columns
-            parts = (reading.keep(table[:, keep].astype(np.float32)) for table in tables)
+            is_contiguous = columns[-1] - columns[0] + 1 == len(columns)
+            keep = slice(columns[0], columns[-1] + 1) if is_contiguous else columns
+            parts = (context.keep(table[:, keep].astype(np.float32)) for table in tables)
             return TraceFile.joined({f"part {n}": part for n, part in enumerate(parts)})
-        if len(columns) <= _MOST_CHANNELS or reading.select:
+        if len(columns) <= _MAX_CHANNELS or context.select:
             channels = {names[c] or str(c + 1): c for c in columns}
             if len(channels) < len(columns):
                 channels = {str(c + 1): c for c in columns}
-            columns = [channels[reading.choose(dict.fromkeys(channels, (2,)))]]
-        return reading.keep(np.concatenate([t[:, columns].astype(np.float32) for t in tables]).T)
+            columns = [channels[context.choose(dict.fromkeys(channels, (2,)))]]
+        return context.keep(np.concatenate([t[:, columns].astype(np.float32) for t in tables]).T)
 
 
 def _head(file: IO[bytes]) -> list[bytes]:
@@ -81,10 +81,10 @@ def _parse(path: Path, layout: Layout, chunk: bytes) -> Array:
     import pandas as pd
 
     def table_of(text: bytes) -> Array:
-        # Each column costs pandas as much as a thousand values, so a wide table goes in as one.
+        # A column costs pandas as much as 1,000 values, so a wide table is parsed as one column.
         mark = layout.delimiter.encode()
-        lines = text.splitlines() if layout.width > _WIDE and b'"' not in text else []
-        if is_even := {line.count(mark) for line in lines} == {layout.width - 1}:
+        lines = text.splitlines() if layout.width > _WIDE_COLUMNS and b'"' not in text else []
+        if is_flattened := {line.count(mark) for line in lines} == {layout.width - 1}:
             text = b"\n".join([b"0", *lines, b""]).replace(mark, b"\n")
         frame = pd.read_csv(
             io.BytesIO(text),
@@ -92,40 +92,40 @@ def _parse(path: Path, layout: Layout, chunk: bytes) -> Array:
             header=None,
             dtype=np.float64,
             skipinitialspace=True,
-            skip_blank_lines=not is_even,
+            skip_blank_lines=not is_flattened,
             sep=r"\s+" if layout.delimiter == " " else layout.delimiter,
         )
         table: Array = frame.to_numpy()
-        return table[1:].reshape(len(lines), -1) if is_even else table
+        return table[1:].reshape(len(lines), -1) if is_flattened else table
 
     try:
         table = table_of(chunk)
-        # A row of empty cells is nothing, and a row of `nan` is a trace that failed.
+        # A row of empty cells is dropped, but a row of `nan` stays: it is a failed capture.
         if np.isnan(table[:, 0]).any():
             table = table_of(_EMPTY_ROWS.sub(b"", chunk))
     except pd.errors.EmptyDataError:
         return np.empty((0, layout.width))
     except ValueError as error:
-        raise InputError(_first_fault(path, layout) or str(error).strip()) from error
+        raise InputError(_first_bad_line(path, layout) or str(error).strip()) from error
     if table.shape[1] < layout.width or not np.isnan(table[:, layout.width :]).all():
-        raise InputError(_first_fault(path, layout) or "its rows differ in length")
+        raise InputError(_first_bad_line(path, layout) or "its rows differ in length")
     return table[:, : layout.width]
 
 
-def _first_fault(path: Path, layout: Layout) -> str | None:
-    """Name the line that the parser refused."""
+def _first_bad_line(path: Path, layout: Layout) -> str | None:
+    """Return an error message for the first line that the parser refuses, if one is found."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         for number, line in enumerate(file, start=1):
             cells = cells_of(line, layout.delimiter) if number > layout.first else []
-            if odd := [cell for cell in map(str.strip, cells) if cell and not is_number(cell)]:
-                return f"line {number} has {odd[0][:40]!r}, expected a number; mend or remove it"
+            if bad := [cell for cell in map(str.strip, cells) if cell and not is_number(cell)]:
+                return f"line {number} has {bad[0][:40]!r}, expected a number; fix or remove it"
             if cells and len(cells) != layout.width:
                 return f"line {number} has {len(cells):,} values, expected {layout.width:,}"
     return None
 
 
 def _names(layout: Layout) -> list[str]:
-    """Return each column's name, or nothing. Of two header rows, the lower one has the units."""
+    """Return each column's name, or "". Of two header rows, the lower one has the units."""
     wide = [row for row in layout.headers if len(row) >= layout.width]
     if len(wide) == 2 and layout.width == 1:
         wide = wide[1:]
@@ -133,10 +133,10 @@ def _names(layout: Layout) -> list[str]:
 
 
 def _sample_columns(table: Array, names: list[str]) -> tuple[list[int], bool]:
-    """Return the columns that hold samples, and whether time runs down another one."""
-    spare = np.isnan(table).all(axis=0) & (len(table) > 1)
+    """Return the columns that hold samples, and whether another column is a time axis."""
+    is_empty = np.isnan(table).all(axis=0) & (len(table) > 1)
     names = [name.casefold() for name in names]
-    columns = [c for c in np.flatnonzero(~spare).tolist() if names[c] not in _NOT_SAMPLES]
+    columns = [c for c in np.flatnonzero(~is_empty).tolist() if names[c] not in _NOT_SAMPLES]
     axes = [c for c in columns if _TIME.match(names[c])]
     columns = [c for c in columns if c not in axes]
     while len(columns) > 1:
@@ -151,7 +151,7 @@ def _sample_columns(table: Array, names: list[str]) -> tuple[list[int], bool]:
 
 
 def _numbered_alike(columns: list[int], names: list[str]) -> list[int]:
-    """Where the samples are named by number, as `s0` to `s999`, other columns are no samples."""
+    """Return the sample columns: if most are numbered, as `s0` to `s999`, just those."""
     patterns = {column: _NUMBER_IN_NAME.sub("#", names[column]) for column in columns}
     ((usual, count),) = Counter(patterns.values()).most_common(1)
     if count < 0.75 * len(columns):

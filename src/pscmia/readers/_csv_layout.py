@@ -1,4 +1,4 @@
-"""How the numbers lie in a text file: scopes and spreadsheets agree on little."""
+"""Detect the delimiter, decimal mark and header of a CSV file from a scope or a spreadsheet."""
 
 import csv
 import re
@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pscmia._errors import InputError
 
 _NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|nan|inf|infinity)", re.I | re.A)
-_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+")
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+")
 # Enough to tell the rows of a table from the lines above it.
 _CELLS_TO_CHECK = 16
 
@@ -50,11 +50,11 @@ def find_layout(lines: Sequence[str]) -> Layout:
     first = next(at for at, row in enumerate(rows) if len(row) == width and _is_numeric(row))
     if _is_pandas_header(rows[first]):
         first += 1
-    # A damaged first row must be met as one, and not pass for a header.
+    # A damaged first row must raise an error later, and not be skipped as a header.
     while first and _begins_table(rows[first - 1], width):
         first -= 1
     with_comma = [cell for row in numeric for cell in row[:_CELLS_TO_CHECK] if "," in cell]
-    if with_comma and all(map(_GROUPED.fullmatch, with_comma)):
+    if with_comma and all(map(_THOUSANDS.fullmatch, with_comma)):
         raise InputError(
             f"the comma in {with_comma[0]!r} may mark decimals or thousands; save the numbers "
             "with decimal points and no thousands separators"
@@ -100,7 +100,7 @@ def _begins_table(row: Sequence[str], width: int) -> bool:
 
 
 def _is_one_column(rows: Sequence[list[str]], numeric: Sequence[list[str]]) -> bool:
-    """Tell `4,40` from two columns, where each line has whole numbers around one comma."""
+    """Return whether lines such as `4,40` are one number with a decimal comma, not two."""
     pairs = [row for row in numeric if len(row) == 2]
     shape = re.compile(r"[+-]?\d+,\d+(e[+-]?\d+)?", re.IGNORECASE)
     if not all(shape.fullmatch(",".join(row)) for row in pairs):

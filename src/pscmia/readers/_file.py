@@ -1,4 +1,4 @@
-"""What a reader returns, and what it is given."""
+"""`TraceFile`, which a reader returns, and `ReadContext`, which it is given."""
 
 import math
 import shutil
@@ -18,18 +18,18 @@ from pscmia._errors import InputError
 
 Shape: TypeAlias = tuple[int, ...]
 
-_MOST_BLOCK_TRACES = 250
-_MOST_BLOCK_VALUES = 6_000_000
-# What cannot be read at random is kept in memory up to this, and on the disk from there on.
-_MOST_HELD_BYTES = 256 << 20
+_MAX_BLOCK_TRACES = 250
+_MAX_BLOCK_VALUES = 6_000_000
+# Files without random access are held in memory up to this size, and on disk beyond it.
+_MAX_HELD_BYTES = 256 << 20
 _BAND_BYTES = 32 << 20
 _USUAL_NAMES = ("traces", "trace", "waves", "wave", "samples")
-# Plaintexts, keys and logits are shorter.
-_SHORTEST_LIKELY_TRACE = 65
+# Arrays with shorter rows are more likely plaintexts, keys or logits than traces.
+_MIN_TRACE_SAMPLES = 65
 
 
 class TraceFile(NamedTuple):
-    """`read(start, stop)` returns those traces (stop - start, samples). Any thread may call it.
+    """An open trace file. `read(start, stop)` returns (stop - start, samples), on any thread.
 
     A file that is stored in chunks has `stride` traces in each.
     """
@@ -40,9 +40,9 @@ class TraceFile(NamedTuple):
     stride: int = 1
 
     def spans(self) -> list[tuple[int, int]]:
-        """Return the start and the stop of blocks that are small, and split no chunk needlessly."""
-        rows = min(max(_MOST_BLOCK_VALUES // self.samples, 1), _MOST_BLOCK_TRACES)
-        if self.stride * self.samples <= 2 * _MOST_BLOCK_VALUES:
+        """Return the start and the stop of each block to read, aligned with the file's chunks."""
+        rows = min(max(_MAX_BLOCK_VALUES // self.samples, 1), _MAX_BLOCK_TRACES)
+        if self.stride * self.samples <= 2 * _MAX_BLOCK_VALUES:
             rows = max(rows // self.stride, 1) * self.stride
         return [(at, min(at + rows, self.traces)) for at in range(0, self.traces, rows)]
 
@@ -69,9 +69,13 @@ class TraceFile(NamedTuple):
 
         return cls(edges[-1], files[0].samples, read)
 
-    def changed(self, change: Callable[[Array], Array], samples: int | None = None) -> "TraceFile":
-        """Return what `change` makes of each read."""
-        return TraceFile(self.traces, samples or self.samples, lambda a, b: change(self.read(a, b)))
+    def transformed(
+        self, function: Callable[[Array], Array], samples: int | None = None
+    ) -> "TraceFile":
+        """Return the file with `function` applied to each block, giving `samples` a trace."""
+        return TraceFile(
+            self.traces, samples or self.samples, lambda a, b: function(self.read(a, b))
+        )
 
 
 def matrix_shape(shape: Shape, dtype: np.dtype[Any]) -> tuple[int, int]:
@@ -91,9 +95,9 @@ def matrix_shape(shape: Shape, dtype: np.dtype[Any]) -> tuple[int, int]:
 def raw_matrix(
     path: Path, offset: int, shape: Shape, dtype: np.dtype[Any], *, by_column: bool = False
 ) -> TraceFile:
-    """Return an array that lies in a file as it would in memory.
+    """Return the traces of a raw array at `offset` in a file.
 
-    It is read and not mapped, since mapped pages count as the process's memory.
+    They are read and not mapped, since mapped pages count as the process's memory.
     """
     traces, samples = matrix_shape(shape, dtype)
     missing = offset + traces * samples * dtype.itemsize - path.stat().st_size
@@ -120,10 +124,10 @@ def raw_matrix(
 
 
 @final
-class Reading:
-    """One use of a path. `select` names an array or a channel.
+class ReadContext:
+    """The options and resources of one open path. `select` names an array or a channel.
 
-    `closing(resource)` keeps a resource open for as long.
+    `closing(resource)` keeps a resource open until the path is closed.
     """
 
     def __init__(self, select: str | None, stack: ExitStack) -> None:
@@ -141,26 +145,26 @@ class Reading:
         if not found:
             raise InputError("it holds no array of numbers")
         leaf = {name: name.rpartition("/")[2].casefold() for name in found}
-        narrowings: Sequence[Callable[[str], bool]] = (
+        filters: Sequence[Callable[[str], bool]] = (
             lambda name: leaf[name] in _USUAL_NAMES,
             lambda name: len(lengths[name]) > 1,
-            lambda name: lengths[name][-1] >= _SHORTEST_LIKELY_TRACE,
+            lambda name: lengths[name][-1] >= _MIN_TRACE_SAMPLES,
         )
         if (wanted := self.select) is not None:
             if wanted not in found and wanted.casefold() not in leaf.values():
                 raise InputError(f"it has no {wanted!r}; --select one of: {_listed(found)}")
-            narrowings = (lambda name: name == wanted, lambda name: leaf[name] == wanted.casefold())
-        for fits in narrowings:
+            filters = (lambda name: name == wanted, lambda name: leaf[name] == wanted.casefold())
+        for fits in filters:
             found = [name for name in found if fits(name)] or found
         if len(found) > 1:
             raise InputError(f"it holds {_listed(found)}; say which to use with --select NAME")
         return found[0]
 
     def keep(self, array: Array) -> TraceFile:
-        """Return an array that had to be read whole."""
+        """Return the traces of an array that was read whole, spilled to disk if memory is short."""
         array = array.reshape(matrix_shape(array.shape, array.dtype))
         self._held += array.nbytes
-        if self._held <= _MOST_HELD_BYTES:
+        if self._held <= _MAX_HELD_BYTES:
             return TraceFile(len(array), array.shape[1], lambda start, stop: array[start:stop])
         by_column = array.flags.f_contiguous
         with self.scratch_file(array.nbytes) as file:
@@ -168,11 +172,11 @@ class Reading:
         return raw_matrix(Path(file.name), 0, array.shape, array.dtype, by_column=by_column)
 
     def fits_in_memory(self, size: int) -> bool:
-        """Return whether `keep` would hold so many bytes in memory."""
-        return self._held + size <= _MOST_HELD_BYTES
+        """Return whether `keep` would hold `size` more bytes in memory."""
+        return self._held + size <= _MAX_HELD_BYTES
 
     def scratch_file(self, size: int) -> IO[bytes]:
-        """Return a new file for `size` bytes, which lasts as long as the reading."""
+        """Return a new file for `size` bytes, which is deleted when the path is closed."""
         free = shutil.disk_usage(self._scratch).free
         if size > free:
             raise InputError(

@@ -1,4 +1,4 @@
-"""HDF5, which `.ets` files and MATLAB's version 7.3 are too."""
+"""HDF5 files, including `.ets` and MATLAB's version 7.3."""
 
 from contextlib import ExitStack
 from pathlib import Path
@@ -7,12 +7,12 @@ import numpy as np
 
 from pscmia._arrays import Array
 from pscmia._extras import optional
-from pscmia.readers._file import Reading, Shape, TraceFile, matrix_shape, raw_matrix
+from pscmia.readers._file import ReadContext, Shape, TraceFile, matrix_shape, raw_matrix
 
 _SMALL_BYTES = 16 << 20
 
 
-def read_hdf5(path: Path, reading: Reading, *, transposed: bool = False) -> TraceFile:
+def read_hdf5(path: Path, context: ReadContext, *, transposed: bool = False) -> TraceFile:
     """Return one of the file's data sets."""
     h5py = optional("h5py", "formats")
     order = slice(None, None, -1 if transposed else 1)
@@ -25,16 +25,16 @@ def read_hdf5(path: Path, reading: Reading, *, transposed: bool = False) -> Trac
     with ExitStack() as stack:
         file = stack.enter_context(h5py.File(path, "r"))
         file.visititems(note)
-        name = reading.choose(shapes)
+        name = context.choose(shapes)
         data, shape = file[name], shapes[name]
-        # The library reads on one thread at a time, and a plain block needs no library.
+        # h5py reads on one thread at a time, so a contiguous data set is read without it.
         if (offset := data.id.get_offset()) is not None and data.id.get_storage_size():
             return raw_matrix(path, offset, shape, data.dtype, by_column=transposed)
         traces, samples = matrix_shape(shape, data.dtype)
         # A folder may have too many small files to keep them open.
         if shape[0] != traces or data.nbytes < _SMALL_BYTES:
-            return reading.keep(data[()].T if transposed else data[()])
-        reading.closing(stack.pop_all())
+            return context.keep(data[()].T if transposed else data[()])
+        context.closing(stack.pop_all())
 
     def read(start: int, stop: int) -> Array:
         # Indexing would first fill the block with zeros.

@@ -6,14 +6,14 @@ import numpy as np
 
 from pscmia._errors import InputError
 from pscmia._extras import optional
-from pscmia.readers._file import Reading, TraceFile, raw_matrix
+from pscmia.readers._file import ReadContext, TraceFile, raw_matrix
 
 _HEADER_BYTES = 1024
 _BEFORE_THE_SAMPLES = ("wave_descriptor", "user_text", "trig_time_array", "ris_time_array")
 
 
-def read_trc(path: Path, _: Reading) -> TraceFile:
-    """Return volts. The library reads the header; for the rest it would need write access."""
+def read_trc(path: Path, _: ReadContext) -> TraceFile:
+    """Return the traces in volts. The library reads just the header: more needs write access."""
     library = optional("lecroyscope.reading.file", "formats")
     with path.open("rb") as file:
         head = file.read(_HEADER_BYTES)
@@ -26,4 +26,4 @@ def read_trc(path: Path, _: Reading) -> TraceFile:
     traces = max(header["subarray_count"], 1)
     dtype = np.dtype("><"[header["comm_order"] != 0] + ("i2" if header["comm_type"] else "i1"))
     codes = raw_matrix(path, offset, (traces, header["wave_array_count"] // traces), dtype)
-    return codes.changed(lambda block: block * header["vertical_gain"] - header["vertical_offset"])
+    return codes.transformed(lambda x: x * header["vertical_gain"] - header["vertical_offset"])

@@ -13,9 +13,9 @@ import numpy as np
 from numpy.lib import format as npy
 
 from pscmia._errors import InputError
-from pscmia.readers._file import Reading, Shape, TraceFile, matrix_shape, raw_matrix
+from pscmia.readers._file import ReadContext, Shape, TraceFile, matrix_shape, raw_matrix
 
-_LONGEST_HEADER = 10_000
+_MAX_HEADER_BYTES = 10_000
 # A member's local header, which ends with the lengths of its name and of its extra field.
 _LOCAL_HEADER = struct.Struct("<26xHH")
 
@@ -31,13 +31,13 @@ class _Header(NamedTuple):
         return raw_matrix(path, start, self.shape, self.dtype, by_column=self.by_column)
 
 
-def read_npy(path: Path, _: Reading) -> TraceFile:
+def read_npy(path: Path, _: ReadContext) -> TraceFile:
     """Return the file's one array."""
     with path.open("rb") as file:
         return _header(file).matrix(path, 0)
 
 
-def read_npz(path: Path, reading: Reading) -> TraceFile:
+def read_npz(path: Path, context: ReadContext) -> TraceFile:
     """Return one of the archive's arrays."""
     with zipfile.ZipFile(path) as archive:
         shapes = {}
@@ -46,10 +46,10 @@ def read_npz(path: Path, reading: Reading) -> TraceFile:
                 header = _header(file)
             if header.dtype.kind in "iuf":
                 shapes[name.removesuffix(".npy")] = header.shape
-        return read_member(archive, f"{reading.choose(shapes)}.npy", reading)
+        return read_member(archive, f"{context.choose(shapes)}.npy", context)
 
 
-def read_member(archive: zipfile.ZipFile, name: str, reading: Reading) -> TraceFile:
+def read_member(archive: zipfile.ZipFile, name: str, context: ReadContext) -> TraceFile:
     """Return an `.npy` file in an archive. One that is compressed is unpacked, once."""
     path, member = Path(str(archive.filename)), archive.getinfo(name)
     with archive.open(member) as file:
@@ -63,9 +63,9 @@ def read_member(archive: zipfile.ZipFile, name: str, reading: Reading) -> TraceF
                 outer.seek(member.header_offset)
                 extra = sum(_LOCAL_HEADER.unpack(outer.read(_LOCAL_HEADER.size)))
             return header.matrix(path, member.header_offset + _LOCAL_HEADER.size + extra)
-        if reading.fits_in_memory(math.prod(header.shape) * header.dtype.itemsize):
-            return reading.keep(npy.read_array(file, allow_pickle=False))
-        with reading.scratch_file(member.file_size) as unpacked:
+        if context.fits_in_memory(math.prod(header.shape) * header.dtype.itemsize):
+            return context.keep(npy.read_array(file, allow_pickle=False))
+        with context.scratch_file(member.file_size) as unpacked:
             shutil.copyfileobj(file, unpacked, 1 << 20)
     return header.matrix(Path(unpacked.name), 0)
 
@@ -73,11 +73,11 @@ def read_member(archive: zipfile.ZipFile, name: str, reading: Reading) -> TraceF
 def _header(file: IO[bytes]) -> _Header:
     major, _ = npy.read_magic(file)
     field = file.read(2 if major == 1 else 4)
-    return _parse(field + file.read(min(int.from_bytes(field, "little"), _LONGEST_HEADER)), major)
+    return _parse(field + file.read(min(int.from_bytes(field, "little"), _MAX_HEADER_BYTES)), major)
 
 
 @lru_cache(maxsize=8)
 def _parse(text: bytes, major: int) -> _Header:
-    """A folder's files mostly share one header, and parsing it takes longer than reading them."""
+    """Parse an `.npy` header. It is cached, since a folder's files mostly share one header."""
     parse = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
     return _Header(*parse(io.BytesIO(text)), npy.MAGIC_LEN + len(text))

@@ -1,4 +1,4 @@
-"""Choose the reader for a path, and word its failures."""
+"""Choose the reader for a path, and turn its failures into `InputError`."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
@@ -12,7 +12,7 @@ from pscmia._errors import InputError
 from pscmia._parallel import parallel_map
 from pscmia.readers._chipwhisperer import read_cwp, read_zip
 from pscmia.readers._csv import read_csv
-from pscmia.readers._file import Reading, TraceFile
+from pscmia.readers._file import ReadContext, TraceFile
 from pscmia.readers._hdf5 import read_hdf5
 from pscmia.readers._lecroy import read_trc
 from pscmia.readers._matlab import read_mat
@@ -20,7 +20,7 @@ from pscmia.readers._numpy import read_npy, read_npz
 from pscmia.readers._trs import read_trs
 from pscmia.readers._zarr import MARKERS, read_zarr
 
-READERS: dict[str, Callable[[Path, Reading], TraceFile]] = {
+READERS: dict[str, Callable[[Path, ReadContext], TraceFile]] = {
     ".npy": read_npy,
     ".npz": read_npz,
     ".zarr": read_zarr,
@@ -45,38 +45,38 @@ def open_traces(
     if not path.exists():
         raise InputError(f"{path} does not exist; check the path")
     with ExitStack() as stack:
-        reading = Reading(select, stack)
+        context = ReadContext(select, stack)
         if not path.is_dir():
-            yield _open_file(path, path.suffix.lower(), reading)
+            yield _open_file(path, path.suffix.lower(), context)
         elif any((path / marker).exists() for marker in MARKERS):
-            yield _open_file(path, ".zarr", reading)
+            yield _open_file(path, ".zarr", context)
         else:
             suffix, files = _trace_files(path, skip)
             # Only text takes long to open, and its parser releases the GIL.
-            spread = parallel_map if READERS[suffix] is read_csv else map
-            opened = spread(lambda file: _open_file(file, suffix, reading), files)
+            map_files = parallel_map if READERS[suffix] is read_csv else map
+            opened = map_files(lambda file: _open_file(file, suffix, context), files)
             yield TraceFile.joined(dict(zip(map(str, files), opened, strict=True)))
 
 
-def _open_file(path: Path, suffix: str, reading: Reading) -> TraceFile:
+def _open_file(path: Path, suffix: str, context: ReadContext) -> TraceFile:
     if suffix not in READERS:
         raise InputError(f"{path} is of an unknown kind; use a folder, or {', '.join(READERS)}")
     try:
-        opened = READERS[suffix](path, reading)
+        opened = READERS[suffix](path, context)
     except Exception as error:
-        raise _refusal(path, error) from error
+        raise _input_error(path, error) from error
 
     def read(start: int, stop: int) -> Array:
         try:
             return opened.read(start, stop)
         except Exception as error:
-            raise _refusal(path, error) from error
+            raise _input_error(path, error) from error
 
     return opened._replace(read=read)
 
 
-def _refusal(path: Path, error: Exception) -> InputError:
-    """Each library has errors of its own for a damaged file, and most raise others by accident."""
+def _input_error(path: Path, error: Exception) -> InputError:
+    """Return any `error` of a reader as an `InputError`. Libraries raise many kinds."""
     if isinstance(error, InputError):
         return InputError(f"{path}: {error}")
     cause = f"{type(error).__name__}: {str(error)[:200]}"

@@ -12,18 +12,19 @@ from pscmia._arrays import Array
 # Scopes write infinity for a sample out of range, or SCPI's 9.9e37, or the largest float. The
 # square of anything above this overflows a sum in single precision, and no unit makes it a sample.
 OVERLOAD = 1e15
-# A rail holds at least this share of a clipped trace's samples, and this many.
-_LEAST_CLIPPED_SHARE = 0.002
-_LEAST_CLIPPED = 8
-# So many stay in the cache.
-_SAMPLES_AT_A_TIME = 400_000
-# A trace's usual range is estimated from so many of its samples.
-_PROBES = 101
-# An outlier has so many times its model's usual swing, or so small a part of it; a mean so many
-# swings away; or so many times the usual peak. Lesser glitches stay in, since a leak can be one.
-_SWING_FACTOR, _MEAN_SWINGS, _PEAK_FACTOR = 3, 5, 10
-# It is also so many median absolute deviations away, since a bench may vary widely.
-_DEVIATIONS = 10
+# A clipped trace has at least this fraction of its samples, and this many, at the ADC's limit.
+_MIN_CLIPPED_FRACTION = 0.002
+_MIN_CLIPPED = 8
+# Traces are screened in blocks of this many samples, which fit the processor's cache.
+_BLOCK_SAMPLES = 400_000
+# A trace's usual range is estimated from this many of its samples.
+_RANGE_SAMPLES = 101
+# A trace is an outlier if, against its model's median, its standard deviation differs by this
+# factor, its mean by this many standard deviations, or its peak is this many times as high.
+# Smaller glitches stay in, since a leak can look like one.
+_STD_FACTOR, _MEAN_STDS, _PEAK_FACTOR = 3, 5, 10
+# An outlier is also this many median absolute deviations away, since a bench may vary widely.
+_MIN_MADS = 10
 
 
 class Problem(IntEnum):
@@ -51,12 +52,12 @@ class Problem(IntEnum):
 class Screening(NamedTuple):
     """Each trace's `Problem`, its extremes, and a checksum of its samples.
 
-    `mean` and `swing`, the standard deviation, are those of the trace without its spikes.
+    `mean` and `std` are those of the trace without its spikes.
     """
 
     problem: Array
     mean: Array
-    swing: Array
+    std: Array
     low: Array
     high: Array
     checksum: Array
@@ -72,11 +73,11 @@ class Screening(NamedTuple):
         for model in np.unique(models):
             rows = np.flatnonzero((models == model) & (problem == Problem.NONE))
             if len(rows):
-                mean, swing = self.mean[rows], self.swing[rows]
+                mean, std = self.mean[rows], self.std[rows]
                 peak = np.maximum(self.high[rows] - mean, mean - self.low[rows])
-                is_far = np.abs(_excess(np.log(swing))) > np.log(_SWING_FACTOR)
-                is_far |= np.abs(_excess(mean)) > _MEAN_SWINGS * _middle(swing)
-                is_far |= _excess(np.log(peak)) > np.log(_PEAK_FACTOR)
+                is_far = np.abs(_outlying_distance(np.log(std))) > np.log(_STD_FACTOR)
+                is_far |= np.abs(_outlying_distance(mean)) > _MEAN_STDS * _lower_median(std)
+                is_far |= _outlying_distance(np.log(peak)) > np.log(_PEAK_FACTOR)
                 problem[rows[is_far]] = Problem.OUTLIER
         return self._replace(problem=problem)
 
@@ -86,14 +87,14 @@ class Screening(NamedTuple):
         That shows a peak that clips for too few samples to be seen in any one trace.
         """
         return any(
-            _is_rail(ends, float(pick(ends)), 0) and (ends == pick(ends)).mean() > 0.5
-            for ends, pick in ((self.low[chosen], np.min), (self.high[chosen], np.max))
+            _is_rail(peaks, float(pick(peaks)), 0) and (peaks == pick(peaks)).mean() > 0.5
+            for peaks, pick in ((self.low[chosen], np.min), (self.high[chosen], np.max))
         )
 
 
 def screen(block: Array) -> Screening:
-    """Judge traces (n, samples), each by itself."""
-    step = max(_SAMPLES_AT_A_TIME // block.shape[1], 1)
+    """Return the `Screening` of traces (n, samples), each checked by itself."""
+    step = max(_BLOCK_SAMPLES // block.shape[1], 1)
     return Screening.joined(_screen(block[at : at + step]) for at in range(0, len(block), step))
 
 
@@ -104,9 +105,10 @@ def despiked(traces: Array) -> Array:
     """
     values = traces.astype(np.float32)
     # Irregular steps, which no clock can be in phase with.
-    places = (np.arange(_PROBES) * (5**0.5 - 1) / 2 % 1 * values.shape[-1]).astype(int)
-    probes = np.sort(values[..., places], axis=-1)
-    low, high = probes[..., _PROBES // 20, None], probes[..., -1 - _PROBES // 20, None]
+    indices = (np.arange(_RANGE_SAMPLES) * (5**0.5 - 1) / 2 % 1 * values.shape[-1]).astype(int)
+    subset = np.sort(values[..., indices], axis=-1)
+    tail = _RANGE_SAMPLES // 20
+    low, high = subset[..., tail, None], subset[..., -1 - tail, None]
     margin = np.where(high > low, 2 * (high - low), np.float32(np.inf))
     np.minimum(values, high + margin, out=values)
     return np.maximum(values, low - margin, out=values)
@@ -116,36 +118,36 @@ def _screen(traces: Array) -> Screening:
     low, high = traces.min(axis=1).astype(np.float64), traces.max(axis=1).astype(np.float64)
     causes = np.isnan(low), np.maximum(-low, high) > OVERLOAD, low == high
     problem = np.select(causes, (Problem.NAN, Problem.CLIPPED, Problem.FLAT)).astype(np.uint8)
-    sound = problem == Problem.NONE
-    values = despiked(traces if sound.all() else np.where(sound[:, None], traces, 0))
+    is_usable = problem == Problem.NONE
+    values = despiked(traces if is_usable.all() else np.where(is_usable[:, None], traces, 0))
     mean = values.mean(axis=1)
     values -= mean[:, None]
-    swing = np.sqrt(np.einsum("ij,ij->i", values, values) / values.shape[1])
-    problem[sound & (swing == 0)] = Problem.FLAT
-    least = max(_LEAST_CLIPPED, _LEAST_CLIPPED_SHARE * traces.shape[1])
-    for ends in (low, high):
-        for row, is_end in enumerate(traces == ends[:, None].astype(traces.dtype)):
-            is_piled = sound[row] and np.count_nonzero(is_end) >= least
-            if is_piled and _is_rail(traces[row], ends[row], 0.01 * (high[row] - low[row])):
+    std = np.sqrt(np.einsum("ij,ij->i", values, values) / values.shape[1])
+    problem[is_usable & (std == 0)] = Problem.FLAT
+    min_clipped = max(_MIN_CLIPPED, _MIN_CLIPPED_FRACTION * traces.shape[1])
+    for extremes in (low, high):
+        for row, at_extreme in enumerate(traces == extremes[:, None].astype(traces.dtype)):
+            is_repeated = is_usable[row] and np.count_nonzero(at_extreme) >= min_clipped
+            if is_repeated and _is_rail(traces[row], extremes[row], 0.01 * (high[row] - low[row])):
                 problem[row] = Problem.CLIPPED
     checksums = np.array([zlib.crc32(row.data) for row in np.ascontiguousarray(values)], np.uint32)
-    return Screening(problem, mean.astype(float), swing.astype(float), low, high, checksums)
+    return Screening(problem, mean.astype(float), std.astype(float), low, high, checksums)
 
 
-def _is_rail(values: Array, end: float, reach: float) -> bool:
-    """Noise thins out towards an extreme value, and clipping piles values up on it."""
-    distance = np.abs(values - np.float64(end))
+def _is_rail(values: Array, extreme: float, reach: float) -> bool:
+    """Return whether `values` pile up on their `extreme`, as in clipping. Noise thins out."""
+    distance = np.abs(values - np.float64(extreme))
     beside = distance[distance > 0]
     nearby = np.count_nonzero(beside <= max(reach, 2.5 * beside.min(initial=np.inf)))
-    return bool(len(values) - len(beside) >= 2 * nearby + _LEAST_CLIPPED)
+    return bool(len(values) - len(beside) >= 2 * nearby + _MIN_CLIPPED)
 
 
-def _middle(values: Array) -> float:
+def _lower_median(values: Array) -> float:
     """Return a median that is one of the values, so that it never lies between two units."""
     return float(np.quantile(values, 0.5, method="lower"))
 
 
-def _excess(values: Array) -> Array:
-    """Return the distance from the median, or 0 where the values' own spread explains it."""
-    distance = values - _middle(values)
-    return np.asarray(distance * (np.abs(distance) > _DEVIATIONS * _middle(np.abs(distance))))
+def _outlying_distance(values: Array) -> Array:
+    """Return each value's distance from the median, or 0 if that is within `_MIN_MADS`."""
+    distance = values - _lower_median(values)
+    return np.asarray(distance * (np.abs(distance) > _MIN_MADS * _lower_median(np.abs(distance))))

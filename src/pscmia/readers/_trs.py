@@ -6,10 +6,10 @@ import numpy as np
 
 from pscmia._errors import InputError
 from pscmia._extras import optional
-from pscmia.readers._file import Reading, TraceFile, raw_matrix
+from pscmia.readers._file import ReadContext, TraceFile, raw_matrix
 
 
-def read_trs(path: Path, _: Reading) -> TraceFile:
+def read_trs(path: Path, _: ReadContext) -> TraceFile:
     """Return the samples, unscaled. The library reads the header, and checks the file's length."""
     trsfile = optional("trsfile", "formats")
     with trsfile.open(str(path), "r", ignore_unknown_tags=True) as file:
@@ -24,4 +24,4 @@ def read_trs(path: Path, _: Reading) -> TraceFile:
     whole = raw_matrix(
         path, path.stat().st_size - traces * length, (traces, length), np.dtype("u1")
     )
-    return whole.changed(lambda block: block[:, lead:].view(dtype), samples)
+    return whole.transformed(lambda block: block[:, lead:].view(dtype), samples)

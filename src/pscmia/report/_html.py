@@ -25,7 +25,7 @@ TEMPLATES.filters["count"] = "{:,.0f}".format
 class Curves(NamedTuple):
     """What the plots need beyond `Report`: the evaluated records' scores, and the KL curve.
 
-    That begins at the sample `start` of a typical trace. `pictures` are the exposed records'
+    The curve begins at the sample `start` of a typical trace. `pictures` are the exposed records'
     inputs, if the user asked for them.
     """
 

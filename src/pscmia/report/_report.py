@@ -18,9 +18,9 @@ class _Part(BaseModel):
 
 @final
 class TraceFigures(_Part):
-    """Where the traces came from, and how many there are. `window` of `samples` were used.
+    """The traces' source and number. The attacks used a `window` of each one's `samples`.
 
-    `file` names traces from elsewhere. `left_out` counts those that could not be used, by cause.
+    `file` names traces that were captured elsewhere. `left_out` counts unusable traces by cause.
     """
 
     source: Literal["emulated", "measured"]
@@ -44,7 +44,7 @@ class AttackFigures(Metrics):
 
 @final
 class LayerSpan(_Part):
-    """The samples `start` to `stop` of a typical trace. Those before it are negative."""
+    """A layer's samples in a typical trace; negative where it began before the trace."""
 
     name: str
     start: int
@@ -64,7 +64,7 @@ class LocalizationFigures(_Part):
 
 @final
 class Share(_Part):
-    """`calibrated`'s TPR at 1% FPR over `calibrated_logits`', and its 95% interval."""
+    """The TPR at 1% FPR of `calibrated` divided by that of `calibrated_logits`, with a 95% CI."""
 
     value: float
     ci: Interval
@@ -72,7 +72,7 @@ class Share(_Part):
 
 @final
 class Exposure(_Part):
-    """A member. `false_alarms` non-members have as high a `score` from the deciding attack.
+    """An exposed member, its `score`, and how many non-members score as high (`false_alarms`).
 
     `row` counts the traces from 0. `record` is `None` where it may name a person, unless the user
     asked for names.
@@ -86,7 +86,7 @@ class Exposure(_Part):
 
 
 class Report(_Part):
-    """`evaluated` counts the target's records behind the figures; half of them are members.
+    """An audit's results. `evaluated` counts the target's scored records, half of them members.
 
     `attacks` is empty where the target's membership is unknown, and `target` is `None` where there
     are no models. `groups` counts the evaluated patients or speakers, if the data name any.
@@ -117,11 +117,9 @@ class Report(_Part):
 
 
 def read_report(content: bytes) -> Report:
-    """Return the `report.json` of any release. What an earlier one lacks is empty, or NaN."""
-    lacking = {"next_step": "", "positive_controls": {}} | dict.fromkeys(
-        ("gate", "shadows", "groups")
-    )
-    report = lacking | json.loads(content)
+    """Parse the `report.json` of any release. Fields that an older one lacks are empty or NaN."""
+    report = dict.fromkeys(("gate", "shadows", "groups")) | json.loads(content)
+    report = {"next_step": "", "positive_controls": {}} | report
     if report["target"] and "train_accuracy_ci" not in report["target"]:
         add_accuracy_intervals(report["target"])
     untested = dict.fromkeys(("reversed_p_value", "tpr_p_value"), math.nan)

@@ -21,9 +21,9 @@ from pscmia.sca import Localisation
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLOURS = ("#d55e00", "#0072b2", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 _GREY = "#8a8f98"
-_MOST_NAMED_CLASSES = 40
-_LONGEST_NAME = 18
-_MOST_POINTS = 24_000
+_MAX_NAMED_CLASSES = 40
+_MAX_CHARS = 18
+_MAX_POINTS = 24_000
 
 
 @contextmanager
@@ -62,7 +62,7 @@ def roc_plot(report: Report, scores: Mapping[str, Array], member: Array, *, log:
     axes = figure.subplots()
     lowest = min(1 / (~member).sum(), 0.01) if log else 0
     axes.plot([lowest, 1], [lowest, 1], ":", color=_GREY, label="guessing")
-    for name, colour in _plotted(scores).items():
+    for name, colour in _attack_colours(scores).items():
         false_positive, true_positive, _ = roc(member, scores[name])
         width = 2.2 if report.attacks[name].sees is Sees.POWER else 1.1
         axes.plot(false_positive, true_positive, color=colour, linewidth=width, label=name)
@@ -85,8 +85,8 @@ def localisation_plot(report: Report, curves: Localisation, first: int) -> Figur
     above, below = figure.subplots(2, sharex=True, height_ratios=(3, 2))
     samples = first + np.arange(len(curves.divergence))
     mean = curves.mean_trace / report.traces.repeats
-    above.plot(*_outline(samples, curves.divergence), color=COLOURS[0], linewidth=0.6)
-    below.plot(*_outline(samples, mean), color="#444", linewidth=0.25 if len(mean) > 3000 else 0.6)
+    above.plot(*_envelope(samples, curves.divergence), color=COLOURS[0], linewidth=0.6)
+    below.plot(*_envelope(samples, mean), color="#444", linewidth=0.25 if len(mean) > 3000 else 0.6)
     above.set(ylabel="Symmetric KL", xlim=(samples[0], samples[-1]), ylim=(0, None))
     below.set(ylabel="Mean trace", xlabel=f"Sample of the {report.traces.source} trace")
     for index, layer in enumerate(report.localization.layers):
@@ -99,11 +99,11 @@ def localisation_plot(report: Report, curves: Localisation, first: int) -> Figur
     return figure
 
 
-def _outline(x: Array, y: Array) -> tuple[Array, Array]:
-    """Return a long curve as its least and largest value in each small step."""
-    if len(x) <= _MOST_POINTS:
+def _envelope(x: Array, y: Array) -> tuple[Array, Array]:
+    """Return a long curve reduced to its minimum and maximum in each small step."""
+    if len(x) <= _MAX_POINTS:
         return x, y
-    steps = np.linspace(0, len(x), _MOST_POINTS // 2, endpoint=False, dtype=int)
+    steps = np.linspace(0, len(x), _MAX_POINTS // 2, endpoint=False, dtype=int)
     extremes = [np.minimum.reduceat(y, steps), np.maximum.reduceat(y, steps)]
     return np.repeat(x[steps], 2), np.ravel(extremes, order="F")
 
@@ -118,9 +118,9 @@ def mark_layer(
     top = stacked[0]
     narrow = stop - start < 0.06 * np.ptp(top.get_xlim())
     place = top.get_xaxis_transform()
-    turn = 90 if narrow else 0
+    rotation = 90 if narrow else 0
     top.text(
-        (start + stop) / 2, 1.02, name, transform=place, ha="center", va="bottom", rotation=turn
+        (start + stop) / 2, 1.02, name, transform=place, ha="center", va="bottom", rotation=rotation
     )
 
 
@@ -129,24 +129,22 @@ def per_class_plot(report: Report) -> Figure:
     figure = Figure(figsize=(9.8, 3.2), layout="constrained")
     axes = figure.subplots()
     axes.axhline(0.5, linestyle=":", color=_GREY, label="guessing")
-    plotted = _plotted(report.attacks)
+    plotted = _attack_colours(report.attacks)
     for index, name in enumerate(plotted):
         metrics = report.attacks[name]
         classes = list(metrics.per_class_auc)
         shift = 0.5 * ((index + 0.5) / len(plotted) - 0.5)
         values = list(metrics.per_class_auc.values())
         axes.plot(np.arange(len(classes)) + shift, values, "o", color=plotted[name], label=name)
-    step = -(-len(classes) // _MOST_NAMED_CLASSES)
-    names = [
-        c if len(c) <= _LONGEST_NAME else c[: _LONGEST_NAME - 1] + "…" for c in classes[::step]
-    ]
-    turn = 90 if max(map(len, names)) * len(names) > 90 else 0
-    axes.set_xticks(range(0, len(classes), step), names, rotation=turn)
+    step = -(-len(classes) // _MAX_NAMED_CLASSES)
+    names = [c if len(c) <= _MAX_CHARS else c[: _MAX_CHARS - 1] + "…" for c in classes[::step]]
+    rotation = 90 if max(map(len, names)) * len(names) > 90 else 0
+    axes.set_xticks(range(0, len(classes), step), names, rotation=rotation)
     axes.set(xlabel="Class", ylabel=f"AUC ({report.traces.source} traces)")
     figure.legend(loc="outside right upper", frameon=False)
     return figure
 
 
-def _plotted(attacks: Iterable[str]) -> dict[str, str]:
+def _attack_colours(attacks: Iterable[str]) -> dict[str, str]:
     """Return a colour for each attack that is drawn. A user's own come first; tables have all."""
     return dict(zip(sorted(attacks, key=ATTACKS.__contains__), COLOURS[:-1], strict=False))

@@ -13,24 +13,25 @@ from pscmia._errors import InputError
 from pscmia._parallel import parallel_map
 from pscmia.traces._traces import BLOCK_TRACES, Block, Traces
 
-# Zarr reads a missing chunk as its fill value. No sum of this many 10-bit codes reaches ours.
+# Zarr reads a missing chunk as the fill value `_MISSING`. The sum of up to this many 10-bit codes
+# stays below that value.
 MOST_REPEATS = 64
 _MISSING = 0xFFFF
 
 
 @final
 class TraceStore:
-    """`codes` (traces, samples) holds each trace as the sum of its repeats' ADC codes.
+    """A Zarr group with the arrays `codes` and, for the attacker's own device, `ends`.
 
-    The sum is the average without its rounding. Measured sums are floats. `ends` (traces,) holds
-    the sample at which the inference ended, and exists only for a device that tells: the
-    attacker's own.
+    `codes` (traces, samples) holds each trace as the sum of its repeats' ADC codes: the average,
+    without rounding. Measured sums are floats. `ends` (traces,) holds the sample at which each
+    inference ended.
     """
 
     def __init__(self, path: Path) -> None:
         self._path = path
         if not path.exists():
-            raise self._damage("is missing")
+            raise self._damage_error("is missing")
         try:
             zarr.open_group(path, mode="r", zarr_format=3)
             self._arrays: dict[str, zarr.Array[Any]] = {
@@ -40,7 +41,7 @@ class TraceStore:
             }
             self._codes = self._arrays["codes"]
         except (OSError, ValueError, KeyError, TypeError) as error:
-            raise self._damage("cannot be opened") from error
+            raise self._damage_error("cannot be opened") from error
 
     @classmethod
     def ensure(
@@ -73,13 +74,13 @@ class TraceStore:
     @staticmethod
     def samples_at(path: Path, traces: int) -> int | None:
         """Return the length of the measured traces at `path`, from the size of their chunks."""
-        # A chunk is uncompressed floats, and a checksum of the same size as one.
+        # A chunk holds uncompressed 4-byte floats, and a 4-byte checksum.
         values = (chunk.stat().st_size // 4 - 1 for chunk in path.glob("codes/c/*/0"))
         return max(max(values, default=0), 0) // min(BLOCK_TRACES, traces) or None
 
     @property
     def has_ends(self) -> bool:
-        """Whether the device told where its inferences ended."""
+        """Whether the store holds the samples at which the inferences ended."""
         return "ends" in self._arrays
 
     @property
@@ -91,7 +92,7 @@ class TraceStore:
     def lacking(self) -> list[slice]:
         """Return the blocks that are missing or damaged."""
 
-        def is_whole(rows: slice) -> bool:
+        def is_intact(rows: slice) -> bool:
             try:
                 for name in self._arrays:
                     self._read(name, rows)
@@ -99,8 +100,8 @@ class TraceStore:
                 return False
             return True
 
-        whole = parallel_map(is_whole, self.blocks)
-        return [rows for rows, ok in zip(self.blocks, whole, strict=True) if not ok]
+        intact = parallel_map(is_intact, self.blocks)
+        return [rows for rows, ok in zip(self.blocks, intact, strict=True) if not ok]
 
     def write(self, rows: slice, codes: Array, ends: Array | None) -> None:
         """Store one of `blocks`. Each chunk appears whole or not at all."""
@@ -109,12 +110,12 @@ class TraceStore:
         self._codes[rows] = codes
 
     def traces(self) -> Traces:
-        """Return `codes`. Reading a block that is missing or damaged raises `InputError`."""
+        """Return the stored traces. Reading a missing or damaged block raises `InputError`."""
         blocks = (Block(r.stop - r.start, partial(self._read, "codes", r)) for r in self.blocks)
         return Traces(self._codes.shape[1], tuple(blocks))
 
     def ends(self) -> Array:
-        """Return `ends`."""
+        """Return the sample at which each inference ended."""
         return self._read("ends", slice(0, self._codes.shape[0])).astype(np.int64)
 
     def _read(self, name: str, rows: slice) -> Array:
@@ -122,11 +123,11 @@ class TraceStore:
         try:
             values = np.asarray(self._arrays[name][rows])
         except (ValueError, KeyError) as error:
-            raise self._damage(f"is damaged in {which}") from error
+            raise self._damage_error(f"is damaged in {which}") from error
         first = values.reshape(len(values), -1)[:, 0]
         if (np.isnan(first) if first.dtype.kind == "f" else first == _MISSING).any():
-            raise self._damage(f"lacks {which}")
+            raise self._damage_error(f"lacks {which}")
         return values
 
-    def _damage(self, what: str) -> InputError:
+    def _damage_error(self, what: str) -> InputError:
         return InputError(f"the trace store {self._path} {what}; run `pscmia capture` to repair it")

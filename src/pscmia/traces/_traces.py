@@ -19,7 +19,7 @@ BLOCK_TRACES = 250
 
 
 class Block(NamedTuple):
-    """`read` returns `traces` consecutive rows. Any thread may call it."""
+    """A number of consecutive `traces`, and the function that reads them on any thread."""
 
     traces: int
     read: Callable[[], Array]
@@ -28,7 +28,7 @@ class Block(NamedTuple):
 @final
 @dataclass(frozen=True)
 class Traces:
-    """Rows of `samples` values each, in `blocks`."""
+    """A lazy matrix of traces of `samples` values each, read in `blocks`."""
 
     samples: int
     blocks: tuple[Block, ...]
@@ -44,7 +44,7 @@ class Traces:
 
     @classmethod
     def from_file(cls, file: TraceFile, parts: Sequence[int] = ()) -> Self:
-        """Wrap an open file. With the lengths of `parts`, each is cut into blocks as a store is."""
+        """Wrap an open file. No block crosses from one of `parts`, given by length, to the next."""
         spans = file.spans()
         if parts:
             starts = accumulate(parts, initial=0)
@@ -80,12 +80,12 @@ class Traces:
         return self.changed(cut, samples)
 
     def changed(self, change: Callable[[Array, slice], Array], samples: int) -> "Traces":
-        """Return what `change(block, its rows)` gives at each read: `samples` values a trace."""
+        """Return lazy traces whose blocks are `change(block, its rows)`, of `samples` values."""
 
         def read(block: Block, rows: slice) -> Array:
             return change(block.read(), rows)
 
-        blocks = (Block(b.traces, partial(read, b, rows)) for b, rows in self._placed_blocks())
+        blocks = (Block(b.traces, partial(read, b, rows)) for b, rows in self._blocks_with_rows())
         return Traces(samples, tuple(blocks))
 
     def take(self, chosen: Array) -> "Traces":
@@ -94,8 +94,8 @@ class Traces:
         def read(block: Block, rows: slice) -> Array:
             return block.read() if chosen[rows].all() else block.read()[chosen[rows]]
 
-        placed = ((block, rows) for block, rows in self._placed_blocks() if chosen[rows].any())
-        blocks = (Block(int(chosen[rows].sum()), partial(read, b, rows)) for b, rows in placed)
+        kept = ((block, rows) for block, rows in self._blocks_with_rows() if chosen[rows].any())
+        blocks = (Block(int(chosen[rows].sum()), partial(read, b, rows)) for b, rows in kept)
         return Traces(self.samples, tuple(blocks))
 
     def read(self) -> Array:
@@ -104,13 +104,13 @@ class Traces:
 
     def map(self, task: Callable[[Array, slice], _Result], description: str) -> Iterator[_Result]:
         """Yield `task(block, its rows)` in order, computed on all cores under a progress bar."""
-        results = parallel_map(lambda each: task(each[0].read(), each[1]), self._placed_blocks())
+        results = parallel_map(lambda each: task(each[0].read(), each[1]), self._blocks_with_rows())
         return track(results, description, len(self.blocks))
 
     def gather(self, task: Callable[[Array, slice], Array], description: str) -> Array:
         """Return the results of `map`, which have a row a trace, as one array."""
         return joined(self.map(task, description), len(self))
 
-    def _placed_blocks(self) -> Iterator[tuple[Block, slice]]:
+    def _blocks_with_rows(self) -> Iterator[tuple[Block, slice]]:
         edges = accumulate((block.traces for block in self.blocks), initial=0)
         return zip(self.blocks, (slice(*pair) for pair in pairwise(edges)), strict=True)

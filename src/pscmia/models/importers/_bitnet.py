@@ -17,8 +17,8 @@ _COMMENT = re.compile(r"//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _NUMBER = re.compile(r"\bL(\d{1,4})_([a-z_]{1,20})(?:[ \t]+|[ \t]*=[ \t]*)(\d{1,9})\b", re.ASCII)
 _WEIGHTS = re.compile(r"\bL(\d{1,4})_weights\s{0,9}\[\d{0,9}\][\w\s]{0,40}=\s{0,9}\{([^{}]*)\}")
 _TERNARY = 64
-_TRITS = 10
-_MOST_VALUES = 1 << 20
+_TRITS_PER_WORD = 10
+_MAX_VALUES = 1 << 20
 
 
 class _Encoding(NamedTuple):
@@ -47,7 +47,7 @@ _ENCODINGS = {
 
 
 def read_header(content: bytes) -> Graph:
-    """Return the layers `L<n>` in the order of their numbers."""
+    """Return the model in a header: its layers `L<n>`, in the order of their numbers."""
     text = _COMMENT.sub(" ", content.decode("utf-8-sig", "replace"))
     fields: dict[int, dict[str, int]] = defaultdict(dict)
     for number, name, value in _NUMBER.findall(text):
@@ -57,22 +57,22 @@ def read_header(content: bytes) -> Graph:
     numbers = sorted({*fields, *arrays})
     if not any("incoming_weights" in fields[number] for number in numbers):
         raise InputError("it has no L<n>_incoming_weights, so it is no header of BitNetMCU's")
-    faults = [f"L{n} ({fault})" for n in numbers if (fault := _fault(fields[n], n in arrays))]
-    if faults:
-        raise InputError(f"these layers are not supported: {'; '.join(faults)}")
+    errors = [f"L{n} ({cause})" for n in numbers if (cause := _problem(fields[n], n in arrays))]
+    if errors:
+        raise InputError(f"these layers are not supported: {'; '.join(errors)}")
     first = fields[numbers[0]]
     shape = (first["incoming_y"], first["incoming_x"]) if "incoming_x" in first else ()
     layers: list[Layer] = []
     for number in numbers:
-        graph, own = Graph(shape, tuple(layers)), fields[number]
-        if "incoming_weights" not in own:
-            layers.append(_plane_layer(f"L{number}", own, arrays.get(number), graph))
+        graph, spec = Graph(shape, tuple(layers)), fields[number]
+        if "incoming_weights" not in spec:
+            layers.append(_conv_or_pool(f"L{number}", spec, arrays.get(number), graph))
             continue
         if layers:
             layers.append(Rescale(f"relu_{layers[-1].name}", (layers[-1].name,)))
         inputs = math.prod(graph.shapes()[layers[-2].name]) if layers else None
         source = layers[-1].name if layers else INPUT
-        layers.append(dense := _dense(f"L{number}", source, own, arrays[number], inputs))
+        layers.append(dense := _dense(f"L{number}", source, spec, arrays[number], inputs))
         shape = shape or dense.weights.shape[1:]
     return Graph(shape, (*layers, Argmax("argmax", (layers[-1].name,))))
 
@@ -85,37 +85,38 @@ def _numbers(layer: str, body: str) -> Array:
         raise InputError(f"L{layer}_weights holds something that is no C integer") from error
 
 
-def _fault(own: Mapping[str, int], has_weights: bool) -> str | None:
-    if "pool_size" in own:
-        return None if own["pool_size"] == 2 else "a pool other than 2 x 2"
-    is_dense = "incoming_weights" in own
+def _problem(spec: Mapping[str, int], has_weights: bool) -> str | None:
+    """Return why the layer with the `#define`s in `spec` is not supported, or `None`."""
+    if "pool_size" in spec:
+        return None if spec["pool_size"] == 2 else "a pool other than 2 x 2"
+    is_dense = "incoming_weights" in spec
     needed = (
         ("bitperweight", "outgoing_weights")
         if is_dense
         else ("incoming_x", "incoming_y", "out_channels", "groups")
     )
-    if lacking := [name for name in needed if name not in own] + ["weights"] * (not has_weights):
+    if lacking := [name for name in needed if name not in spec] + ["weights"] * (not has_weights):
         return f"it lacks {', '.join(lacking)}"
     if is_dense:
-        known = own["bitperweight"] in _ENCODINGS
-        return None if known else f"BitNetMCU has no kernel for bitperweight {own['bitperweight']}"
-    plain = (own.get("kernel_size", 3), own.get("stride", 1), own.get("padding", 0)) == (3, 1, 0)
+        known = spec["bitperweight"] in _ENCODINGS
+        return None if known else f"BitNetMCU has no kernel for bitperweight {spec['bitperweight']}"
+    plain = (spec.get("kernel_size", 3), spec.get("stride", 1), spec.get("padding", 0)) == (3, 1, 0)
     return None if plain else "a filter other than 3 x 3 with stride 1 and no padding"
 
 
-def _plane_layer(name: str, own: Mapping[str, int], weights: Array | None, graph: Graph) -> Layer:
+def _conv_or_pool(name: str, spec: Mapping[str, int], weights: Array | None, graph: Graph) -> Layer:
     source = graph.layers[-1].name if graph.layers else INPUT
-    if len(graph.chain) < len(graph.layers) or not (graph.layers or "groups" in own):
+    if len(graph.chain) < len(graph.layers) or not (graph.layers or "groups" in spec):
         raise InputError(f"{name} is out of place: a convolution comes first, dense layers last")
     channels, height, width = (1, *graph.shapes()[source])[-3:]
-    if (own.get("incoming_y", height), own.get("incoming_x", width)) != (height, width):
+    if (spec.get("incoming_y", height), spec.get("incoming_x", width)) != (height, width):
         raise InputError(f"{name} does not take the {height} x {width} values that it is given")
-    if min(height, width) < (2 if "pool_size" in own else 3) or height * width > _MOST_VALUES:
+    if min(height, width) < (2 if "pool_size" in spec else 3) or height * width > _MAX_VALUES:
         raise InputError(f"{name} cannot run on {height} x {width} values")
-    if "pool_size" in own:
+    if "pool_size" in spec:
         return MaxPool(name, (source,))
-    outputs = own["out_channels"]
-    if own["groups"] != channels or (graph.layers and outputs != channels):
+    outputs = spec["out_channels"]
+    if spec["groups"] != channels or (graph.layers and outputs != channels):
         raise InputError(f"{name} mixes channels; only depthwise convolutions may follow the first")
     assert weights is not None
     if not 0 < len(weights) == 9 * outputs or (weights != weights.astype(np.int8)).any():
@@ -124,30 +125,35 @@ def _plane_layer(name: str, own: Mapping[str, int], weights: Array | None, graph
 
 
 def _dense(
-    name: str, source: str, own: Mapping[str, int], words: Array, given: int | None
+    name: str, source: str, spec: Mapping[str, int], words: Array, source_size: int | None
 ) -> Dense:
-    kind, inputs, outputs = own["bitperweight"], own["incoming_weights"], own["outgoing_weights"]
+    kind, inputs, outputs = (
+        spec["bitperweight"],
+        spec["incoming_weights"],
+        spec["outgoing_weights"],
+    )
     bits, values = _ENCODINGS[kind]
-    a_word, width = (_TRITS, 16) if kind == _TERNARY else (32 // bits, 32)
-    if inputs % a_word or not 0 < len(words) * a_word == inputs * outputs or (words >> width).any():
+    per_word, width = (_TRITS_PER_WORD, 16) if kind == _TERNARY else (32 // bits, 32)
+    has_all_weights = 0 < len(words) * per_word == inputs * outputs
+    if inputs % per_word or not has_all_weights or (words >> width).any():
         raise InputError(
             f"{name} has {len(words):,} words, which are not {outputs} x {inputs} weights at "
-            f"{a_word} in {width} bits"
+            f"{per_word} in {width} bits"
         )
-    places = np.arange(1, a_word + 1)
+    places = np.arange(1, per_word + 1)
     if kind == _TERNARY:
-        # The word is a fraction in base 3, the first weight on top.
+        # The word is a fraction in base 3, whose most significant digit is the first weight.
         codes = (words[:, None] * 3**places >> 16) % 3
     else:
         codes = words[:, None] >> 32 - bits * places & (1 << bits) - 1
     weights = np.array(values, np.int16)[codes].reshape(outputs, inputs)
     # Ternary rows are filled up with zeros to whole words.
-    used = max(inputs - _TRITS + 1, int(weights.nonzero()[1].max(initial=0)) + 1)
+    used = max(inputs - _TRITS_PER_WORD + 1, int(weights.nonzero()[1].max(initial=0)) + 1)
     widths = range(used if kind == _TERNARY else inputs, inputs + 1)
-    if given is None:
-        given = next((each for each in widths if math.isqrt(each) ** 2 == each), widths[0])
-    if given not in widths:
-        raise InputError(f"{name} takes {inputs} values, and is given {given}")
+    if source_size is None:
+        source_size = next((each for each in widths if math.isqrt(each) ** 2 == each), widths[0])
+    if source_size not in widths:
+        raise InputError(f"{name} takes {inputs} values, and is given {source_size}")
     if kind in (2, 16):
         return Dense(name, (source,), weights.astype(np.int8), bits=bits)
-    return Dense(name, (source,), weights[:, :given], bits=bits, levels=tuple(sorted(values)))
+    return Dense(name, (source,), weights[:, :source_size], bits=bits, levels=tuple(sorted(values)))

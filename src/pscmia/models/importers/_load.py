@@ -1,4 +1,4 @@
-"""Choose the importer for a file, and word its failures."""
+"""Choose the importer for a model file, and turn its failures into `InputError`."""
 
 import io
 import math
@@ -16,24 +16,24 @@ from pscmia.models.importers._bitnet import read_header
 from pscmia.models.importers._tflite import read_tflite
 
 # Several times the largest board's flash, even as text.
-_MOST_BYTES = 32 << 20
+_MAX_BYTES = 32 << 20
 
 
-def _read_own(content: bytes) -> Graph:
+def _read_npz(content: bytes) -> Graph:
     with np.load(io.BytesIO(content), allow_pickle=False) as archive:
-        if sum(member.file_size for member in archive.zip.infolist()) > _MOST_BYTES:
-            raise InputError(f"it unpacks to over {_MOST_BYTES:,} bytes")
+        if sum(member.file_size for member in archive.zip.infolist()) > _MAX_BYTES:
+            raise InputError(f"it unpacks to over {_MAX_BYTES:,} bytes")
         if "graph" not in archive:
             raise InputError("it is not a model from the `models` folder of a run")
         graph = Graph.from_arrays(dict(archive))
-    if not 0 < math.prod(map(operator.index, graph.input_shape)) <= _MOST_BYTES:
+    if not 0 < math.prod(map(operator.index, graph.input_shape)) <= _MAX_BYTES:
         raise InputError(f"its input has the shape {graph.input_shape}")
-    if sum(math.prod(map(operator.index, each)) for each in graph.shapes().values()) > _MOST_BYTES:
-        raise InputError(f"its layers give over {_MOST_BYTES:,} values")
+    if sum(math.prod(map(operator.index, each)) for each in graph.shapes().values()) > _MAX_BYTES:
+        raise InputError(f"its layers give over {_MAX_BYTES:,} values")
     for layer in graph.weighted:
         levels = getattr(layer, "levels", ()) or (layer.bits < 8 and int8.odd_levels(layer.bits))
-        is_held = np.isin(layer.weights, levels).all() if levels else layer.weights.dtype == np.int8
-        if layer.bits not in (1, 2, 4, 8) or not is_held:
+        valid = np.isin(layer.weights, levels).all() if levels else layer.weights.dtype == np.int8
+        if layer.bits not in (1, 2, 4, 8) or not valid:
             raise InputError("its weights are not of 1, 2, 4 or 8 bits")
     # Layers that do not fit each other fail here.
     integer_logits(graph, np.zeros((1, *graph.input_shape), np.int8))
@@ -43,7 +43,7 @@ def _read_own(content: bytes) -> Graph:
 IMPORTERS: dict[str, Callable[[bytes], Graph]] = {
     ".tflite": read_tflite,
     ".h": read_header,
-    ".npz": _read_own,
+    ".npz": _read_npz,
 }
 
 
@@ -53,8 +53,8 @@ def load_model(path: Path) -> Graph:
         raise InputError(f"{path} is of an unknown kind; use one of: {', '.join(IMPORTERS)}")
     if not path.is_file():
         raise InputError(f"{path} is not a file; check the path")
-    if (size := path.stat().st_size) > _MOST_BYTES:
-        raise InputError(f"{path} has {size:,} bytes, and a model may have {_MOST_BYTES:,}")
+    if (size := path.stat().st_size) > _MAX_BYTES:
+        raise InputError(f"{path} has {size:,} bytes, and a model may have {_MAX_BYTES:,}")
     try:
         return IMPORTERS[path.suffix.lower()](path.read_bytes())
     except InputError as error:

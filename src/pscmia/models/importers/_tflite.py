@@ -12,9 +12,9 @@ from pscmia.models._builder import GraphBuilder, Unsupported, Value
 from pscmia.models._graph import INPUT, Graph
 from pscmia.models.importers._tflite_operators import OPERATORS, Operator, Tensor
 
-_MOST_OPERATORS = 1000
-_MOST_VALUES = 1 << 22
-_MOST_AXES = 6
+_MAX_OPERATORS = 1000
+_MAX_VALUES = 1 << 22
+_MAX_AXES = 6
 _RESHAPES = ("RESHAPE", "EXPAND_DIMS", "SQUEEZE")
 _TYPES = {0: "float32", 1: "float16", 2: "int32", 3: "uint8", 4: "int64", 7: "int16", 9: "int8"}
 
@@ -31,8 +31,8 @@ def read_tflite(content: bytes) -> Graph:
             f"it has {graph.InputsLength()} inputs and {graph.OutputsLength()} outputs, expected "
             "one of each"
         )
-    if graph.OperatorsLength() > _MOST_OPERATORS:
-        raise InputError(f"it has {graph.OperatorsLength():,} operators, over {_MOST_OPERATORS:,}")
+    if graph.OperatorsLength() > _MAX_OPERATORS:
+        raise InputError(f"it has {graph.OperatorsLength():,} operators, over {_MAX_OPERATORS:,}")
     operators = list(_operators(library, model, content))
     start, end = (_tensor(model, index, content) for index in (graph.Inputs(0), graph.Outputs(0)))
     if operators and operators[0].kind == "QUANTIZE" and start.dtype != "int8":
@@ -40,51 +40,54 @@ def read_tflite(content: bytes) -> Graph:
     if operators and operators[-1].kind in ("QUANTIZE", "DEQUANTIZE") and end.dtype != "int8":
         end = operators.pop().source
     shape = start.shape[1:] if start.shape[:1] == (1,) and len(start.shape) > 1 else start.shape
-    maker = _add_layers(builder := GraphBuilder(), operators, start)
-    if maker.get(end.number, INPUT) == INPUT:
+    producer = _add_layers(builder := GraphBuilder(), operators, start)
+    if producer.get(end.number, INPUT) == INPUT:
         raise InputError("no layer computes its output")
-    return builder.graph(Value(INPUT, shape, start.scale), maker[end.number])
+    return builder.graph(Value(INPUT, shape, start.scale), producer[end.number])
 
 
 def _add_layers(builder: GraphBuilder, operators: list[Operator], start: Tensor) -> dict[int, str]:
-    """Return which layer makes each tensor. Reshaping moves no byte, and so adds no layer."""
-    maker, of_shapes, faults = {start.number: INPUT}, set(), []
+    """Add the operators' layers, and return the layer that produces each tensor, by number.
+
+    A reshape moves no data, and so adds no layer.
+    """
+    producer, shape_tensors, errors = {start.number: INPUT}, set(), []
     for number, operator in enumerate(operators):
         kind, output = operator.kind, operator.output
         variable = [each for each in operator.inputs if each and each.data is None]
-        # Keras computes the shape that it flattens to, and the file states the result anyway.
-        if kind == "SHAPE" or (variable and all(each.number in of_shapes for each in variable)):
-            of_shapes.add(output.number)
+        # Skip the operators with which Keras computes a shape: the file states the result too.
+        if kind == "SHAPE" or (variable and all(each.number in shape_tensors for each in variable)):
+            shape_tensors.add(output.number)
             continue
         name = f"{kind.lower()}_{number}"
-        variable = [t for t in variable if t.number not in of_shapes]
+        variable = [t for t in variable if t.number not in shape_tensors]
         try:
             if kind not in (*OPERATORS, *_RESHAPES):
                 raise Unsupported
             if types := sorted({each.dtype for each in (*variable, output)} - {"int8"}):
                 raise Unsupported(f"on {' and '.join(types)}")
-            if operator.source.data is not None or any(t.number not in maker for t in variable):
+            if operator.source.data is not None or any(t.number not in producer for t in variable):
                 raise Unsupported("on a value that no layer computes")
             if kind not in _RESHAPES:
-                sources = (Value(maker[each.number], each.shape, each.scale) for each in variable)
+                sources = (Value(producer[t.number], t.shape, t.scale) for t in variable)
                 shape = OPERATORS[kind](builder, operator, operator.result(name), *sources).shape
                 if math.prod(shape) != output.size or (
                     len(shape) == 3 and shape != output.shape[1:]
                 ):
                     raise Unsupported(f"from {operator.source.shape} to {output.shape}")
             elif output.size == operator.source.size:
-                name = maker[operator.source.number]
+                name = producer[operator.source.number]
             else:
                 raise Unsupported("to a shape that is not fixed")
         except Unsupported as cause:
-            faults.append(f"{number} {kind} {cause}".strip())
-        maker[output.number] = name
-    if faults:
+            errors.append(f"{number} {kind} {cause}".strip())
+        producer[output.number] = name
+    if errors:
         raise InputError(
-            f"these layers are not supported: {'; '.join(faults)}. Convert the model with int8 "
+            f"these layers are not supported: {'; '.join(errors)}. Convert the model with int8 "
             f"weights and activations, from {', '.join(OPERATORS)} and RESHAPE"
         )
-    return maker
+    return producer
 
 
 def _operators(library: Any, model: Any, content: bytes) -> Iterator[Operator]:
@@ -111,9 +114,9 @@ def _tensor(model: Any, number: int, content: bytes) -> Tensor:
     if not 0 <= number < graph.TensorsLength():
         raise IndexError(f"no tensor {number}")
     tensor = graph.Tensors(number)
-    shape = tuple(tensor.ShapeAsNumpy()[: _MOST_AXES + 1].tolist()) if tensor.ShapeLength() else ()
-    if len(shape) > _MOST_AXES or min(shape, default=1) < 1 or math.prod(shape) > _MOST_VALUES:
-        raise InputError(f"a tensor has the shape {shape}, expected 1 to {_MOST_VALUES:,} values")
+    shape = tuple(tensor.ShapeAsNumpy()[: _MAX_AXES + 1].tolist()) if tensor.ShapeLength() else ()
+    if len(shape) > _MAX_AXES or min(shape, default=1) < 1 or math.prod(shape) > _MAX_VALUES:
+        raise InputError(f"a tensor has the shape {shape}, expected 1 to {_MAX_VALUES:,} values")
     dtype, data = _TYPES.get(tensor.Type(), f"type {tensor.Type()}"), None
     buffer, scales = model.Buffers(tensor.Buffer()), tensor.Quantization()
     stored = content[buffer.Offset() :][: buffer.Size()] if buffer.Offset() > 1 else b""

@@ -8,18 +8,18 @@ import numpy as np
 
 from pscmia._arrays import Array
 from pscmia.models import int8
-from pscmia.models._builder import GraphBuilder, LayerOutput, Sliding, Unsupported, Value
+from pscmia.models._builder import GraphBuilder, LayerOutput, Unsupported, Value, WindowOptions
 
 _RELU, _RELU_1, _RELU_6 = 1, 2, 3
-_RANGES = {_RELU: (0, math.inf), _RELU_1: (-1, 1), _RELU_6: (0, 6)}
+_ACTIVATION_BOUNDS = {_RELU: (0, math.inf), _RELU_1: (-1, 1), _RELU_6: (0, 6)}
 _VALID = 1
-# Beyond this, a product could not be scaled in 32 bits.
-_STEPS = (1e-20, 1e6)
-_MOST_CLASSES = 4095
+# With a scale outside this range, an accumulator cannot be requantised in 32 bits.
+_SCALE_RANGE = (1e-20, 1e6)
+_MAX_CLASSES = 4095
 
 
 class Tensor(NamedTuple):
-    """`data` is `None` unless the tensor is a constant."""
+    """A TFLite tensor with its quantisation. `data` is `None` unless it is a constant."""
 
     number: int
     shape: tuple[int, ...]
@@ -34,15 +34,15 @@ class Tensor(NamedTuple):
 
     @property
     def scale(self) -> int8.Scale:
-        if len(self.steps) != 1 or not _STEPS[0] < self.steps[0] < _STEPS[1]:
-            raise Unsupported("without one sound scale for each of its values")
+        if len(self.steps) != 1 or not _SCALE_RANGE[0] < self.steps[0] < _SCALE_RANGE[1]:
+            raise Unsupported("without one valid scale for all of its values")
         if not -128 <= self.zero_points[0] <= 127:
             raise Unsupported("with a zero point beyond int8")
         return int8.Scale(float(self.steps[0]), int(self.zero_points[0]))
 
 
 class Operator(NamedTuple):
-    """`options` is the operator's own table, if it has one."""
+    """A TFLite operator. `options` is its flatbuffer table of built-in options, if any."""
 
     kind: str
     inputs: tuple[Tensor | None, ...]
@@ -64,20 +64,20 @@ class Operator(NamedTuple):
     def result(self, name: str) -> LayerOutput:
         """Return the layer's output, with any fused activation."""
         result, bounds = self.output.scale, int8.UNBOUNDED
-        # A converter may drop a ReLU whose work the output's range does.
+        # A converter may drop a ReLU if the output's range already clips at zero.
         if result.zero_point == -128 and hasattr(self.options, "FusedActivationFunction"):
-            bounds = _RANGES[_RELU]
+            bounds = _ACTIVATION_BOUNDS[_RELU]
         if activation := getattr(self.options, "FusedActivationFunction", int)():
-            if activation not in _RANGES:
+            if activation not in _ACTIVATION_BOUNDS:
                 raise Unsupported("with an activation other than a ReLU")
-            bounds = _RANGES[activation]
+            bounds = _ACTIVATION_BOUNDS[activation]
         return LayerOutput(name, result, bounds)
 
-    def weighing(self, weights: Array) -> dict[str, Any]:
-        """Return the fields of a layer with these `weights`, an output first."""
+    def weight_fields(self, weights: Array) -> dict[str, Any]:
+        """Return the fields of an `int8.Weighted` layer with `weights` (outputs, ...)."""
         tensor, _ = self.constant(1, "int8")
-        sound = ((tensor.steps >= 0) & (tensor.steps < _STEPS[1])).all()
-        if len(tensor.steps) not in (1, len(weights)) or not sound or tensor.zero_points.any():
+        is_valid = ((tensor.steps >= 0) & (tensor.steps < _SCALE_RANGE[1])).all()
+        if len(tensor.steps) not in (1, len(weights)) or not is_valid or tensor.zero_points.any():
             raise Unsupported("with weights that are not symmetric, by tensor or by output")
         has_bias = len(self.inputs) > 2 and self.inputs[2] is not None
         bias = self.constant(2, "int32")[1] if has_bias else np.zeros(len(weights), np.int32)
@@ -85,14 +85,14 @@ class Operator(NamedTuple):
             raise Unsupported("with scales that overflow 32 bits")
         return {"weights": weights, "steps": tensor.steps, "bias": bias.reshape(len(weights))}
 
-    def sliding(self, size: tuple[int, int]) -> Sliding:
-        """Return how a window of `size` moves."""
+    def window(self, size: tuple[int, int]) -> WindowOptions:
+        """Return the operator's stride, padding and dilation, for a window of `size`."""
         shape, options = self.source.shape, self.options
         if len(shape) != 4 or shape[0] != 1:
             raise Unsupported(f"on the shape {shape}, not (1, height, width, channels)")
         down, across = (getattr(options, f"Dilation{axis}Factor", lambda: 1)() for axis in "HW")
         stride = options.StrideH(), options.StrideW()
-        return Sliding(size, stride, options.Padding() != _VALID, (down, across))
+        return WindowOptions(size, stride, options.Padding() != _VALID, (down, across))
 
 
 def _reshaped(value: Value, *shape: int) -> Value:
@@ -101,33 +101,33 @@ def _reshaped(value: Value, *shape: int) -> Value:
     return value._replace(shape=shape)
 
 
-def _dense(builder: GraphBuilder, operator: Operator, out: LayerOutput, *sources: Value) -> Value:
-    _, weights = operator.constant(1, "int8")
-    if weights.ndim != 2 or (operator.options and operator.options.WeightsFormat()):
+def _dense(builder: GraphBuilder, op: Operator, out: LayerOutput, *sources: Value) -> Value:
+    _, weights = op.constant(1, "int8")
+    if weights.ndim != 2 or (op.options and op.options.WeightsFormat()):
         raise Unsupported("with shuffled weights")
-    source = _reshaped(sources[0], operator.source.size // weights.shape[1], weights.shape[1])
-    return builder.dense(source, out, **operator.weighing(weights))
+    source = _reshaped(sources[0], op.source.size // weights.shape[1], weights.shape[1])
+    return builder.dense(source, out, **op.weight_fields(weights))
 
 
-def _filter(builder: GraphBuilder, operator: Operator, out: LayerOutput, *sources: Value) -> Value:
-    _, weights = operator.constant(1, "int8")
-    if operator.kind == "DEPTHWISE_CONV_2D":
+def _convolution(builder: GraphBuilder, op: Operator, out: LayerOutput, *sources: Value) -> Value:
+    _, weights = op.constant(1, "int8")
+    if op.kind == "DEPTHWISE_CONV_2D":
         weights = np.ascontiguousarray(weights.transpose(3, 1, 2, 0))
     _, height, width, _ = weights.shape
-    sliding = operator.sliding((height, width))
-    source = _reshaped(sources[0], *operator.source.shape[1:])
-    return builder.convolution(source, out, sliding, **operator.weighing(weights))
+    window = op.window((height, width))
+    source = _reshaped(sources[0], *op.source.shape[1:])
+    return builder.convolution(source, out, window, **op.weight_fields(weights))
 
 
-def _pool(builder: GraphBuilder, operator: Operator, out: LayerOutput, *sources: Value) -> Value:
-    sliding = operator.sliding((operator.options.FilterHeight(), operator.options.FilterWidth()))
-    source = _reshaped(sources[0], *operator.source.shape[1:])
-    return builder.pool(source, out, sliding, average=operator.kind == "AVERAGE_POOL_2D")
+def _pool(builder: GraphBuilder, op: Operator, out: LayerOutput, *sources: Value) -> Value:
+    window = op.window((op.options.FilterHeight(), op.options.FilterWidth()))
+    source = _reshaped(sources[0], *op.source.shape[1:])
+    return builder.pool(source, out, window, average=op.kind == "AVERAGE_POOL_2D")
 
 
-def _mean(builder: GraphBuilder, operator: Operator, out: LayerOutput, *sources: Value) -> Value:
-    shape = operator.source.shape
-    axes = sorted(set((operator.constant(1, "int32")[1].ravel() % len(shape)).tolist()))
+def _mean(builder: GraphBuilder, op: Operator, out: LayerOutput, *sources: Value) -> Value:
+    shape = op.source.shape
+    axes = sorted(set((op.constant(1, "int32")[1].ravel() % len(shape)).tolist()))
     if any(shape[axis] > 1 for axis in range(axes[0], axes[-1]) if axis not in axes):
         raise Unsupported("over axes that are not neighbours")
     parts = shape[: axes[0]], shape[axes[0] : axes[-1] + 1], shape[axes[-1] + 1 :]
@@ -135,40 +135,40 @@ def _mean(builder: GraphBuilder, operator: Operator, out: LayerOutput, *sources:
     return builder.add(int8.Mean, [_reshaped(sources[0], outer, along, inner)], out, (outer, inner))
 
 
-def _add(builder: GraphBuilder, operator: Operator, out: LayerOutput, *sources: Value) -> Value:
-    if len(sources) != 2 or len({each and each.shape for each in operator.inputs}) != 1:
+def _add(builder: GraphBuilder, op: Operator, out: LayerOutput, *sources: Value) -> Value:
+    if len(sources) != 2 or len({each and each.shape for each in op.inputs}) != 1:
         raise Unsupported("of a constant, or of two shapes")
-    return builder.add(int8.Add, [_reshaped(e, operator.source.size) for e in sources], out)
+    return builder.add(int8.Add, [_reshaped(e, op.source.size) for e in sources], out)
 
 
-def _softmax(builder: GraphBuilder, operator: Operator, out: LayerOutput, *sources: Value) -> Value:
+def _softmax(builder: GraphBuilder, op: Operator, out: LayerOutput, *sources: Value) -> Value:
     """Add a softmax or a logistic."""
-    classes = operator.source.shape[-1]
-    rows = [_reshaped(sources[0], operator.source.size // classes, classes)]
+    classes = op.source.shape[-1]
+    rows = [_reshaped(sources[0], op.source.size // classes, classes)]
     if out.scale != int8.PROBABILITY:
         raise Unsupported("whose output is not in 256ths")
-    if operator.kind == "LOGISTIC":
+    if op.kind == "LOGISTIC":
         return builder.add(int8.Logistic, rows, out)
-    beta = operator.options.Beta()
-    if classes > _MOST_CLASSES or not beta * operator.source.scale.step > 2**-26:
-        raise Unsupported(f"over more than {_MOST_CLASSES} values, or with a vanishing beta")
+    beta = op.options.Beta()
+    if classes > _MAX_CLASSES or not beta * op.source.scale.step > 2**-26:
+        raise Unsupported(f"over more than {_MAX_CLASSES} values, or with a vanishing beta")
     return builder.add(int8.Softmax, rows, out, beta=beta)
 
 
-def _rescale(builder: GraphBuilder, operator: Operator, out: LayerOutput, *sources: Value) -> Value:
-    return builder.add(int8.Requantise, [_reshaped(sources[0], operator.source.size)], out)
+def _requantise(builder: GraphBuilder, op: Operator, out: LayerOutput, *sources: Value) -> Value:
+    return builder.add(int8.Requantise, [_reshaped(sources[0], op.source.size)], out)
 
 
 # Each adds an operator's layer to the builder, given its output and the values that it reads.
 OPERATORS: dict[str, Callable[..., Value]] = {
     "FULLY_CONNECTED": _dense,
-    "CONV_2D": _filter,
-    "DEPTHWISE_CONV_2D": _filter,
+    "CONV_2D": _convolution,
+    "DEPTHWISE_CONV_2D": _convolution,
     "MAX_POOL_2D": _pool,
     "AVERAGE_POOL_2D": _pool,
     "MEAN": _mean,
     "ADD": _add,
     "SOFTMAX": _softmax,
     "LOGISTIC": _softmax,
-    "QUANTIZE": _rescale,
+    "QUANTIZE": _requantise,
 }

@@ -19,7 +19,7 @@ from pscmia._arrays import Array
 from pscmia.models._graph import Convolution, Dense, Graph, MaxPool, Rescale
 from pscmia.models._recipe import Recipe
 from pscmia.models.training._convolution import chain_backward, chain_forward
-from pscmia.models.training._descent import Network, Weights, descend, nearest_levels, on_host
+from pscmia.models.training._descent import Network, Weights, fit, nearest_levels, on_host
 
 # Weights beyond this many mean magnitudes are clipped.
 _WEIGHT_RANGE = 4.0
@@ -28,7 +28,7 @@ _BLOCK = 1024
 _POOL = (1, 1, 2, 2)
 
 
-class _Step(NamedTuple):
+class _LayerSpec(NamedTuple):
     """A layer without its weights: hashable, so that all models of a shape compile once."""
 
     kind: type
@@ -42,12 +42,13 @@ def train_bitnet(
     graph: Graph, inputs: Array, labels: Array, recipe: Recipe, rng: np.random.Generator
 ) -> Graph:
     """Return `graph` with new weights."""
-    weights, steps = {}, _steps(graph)
+    weights, specs = {}, _layer_specs(graph)
     for layer in _weighted(graph):
         bound = 1 / math.sqrt(layer.weights[0].size)
         weights[layer.name] = rng.uniform(-bound, bound, layer.weights.shape).astype(np.float32)
-    network, read = Network(steps, _rounded, _forward), np.asarray(_begin(steps, inputs))
-    fitted = _finish(steps, descend(network, jax.device_put(weights), read, labels, recipe, rng))
+    network = Network(specs, _fake_quantise, _forward)
+    x = np.asarray(_preprocess_jit(specs, inputs))
+    fitted = _quantised_jit(specs, fit(network, jax.device_put(weights), x, labels, recipe, rng))
     trained = {}
     for layer in _weighted(graph):
         levels, scale = jax.device_get(fitted[layer.name])
@@ -59,19 +60,19 @@ def train_bitnet(
 def bitnet_logits(graph: Graph, inputs: Array) -> Array:
     """Return the logits (n, classes) of the network as it is trained."""
     weights = {layer.name: layer.weights * np.float32(layer.scale) for layer in _weighted(graph)}
-    steps, placed = _steps(graph), jax.device_put(weights)
+    specs, placed = _layer_specs(graph), jax.device_put(weights)
     blocks = (inputs[start : start + _BLOCK] for start in range(0, len(inputs), _BLOCK))
-    return np.concatenate([np.asarray(_predict(steps, placed, block)) for block in blocks])
+    return np.concatenate([np.asarray(_predict(specs, placed, block)) for block in blocks])
 
 
 def _weighted(graph: Graph) -> list[Dense | Convolution]:
     return [layer for layer in graph.layers if isinstance(layer, Dense | Convolution)]
 
 
-def _steps(graph: Graph) -> tuple[_Step, ...]:
+def _layer_specs(graph: Graph) -> tuple[_LayerSpec, ...]:
     shapes = graph.shapes()
     return tuple(
-        _Step(
+        _LayerSpec(
             *(type(layer), layer.name, shapes[layer.name]),
             *(getattr(layer, "bits", None), tuple(getattr(layer, "levels", ()))),
         )
@@ -79,58 +80,60 @@ def _steps(graph: Graph) -> tuple[_Step, ...]:
     )
 
 
-def _quantise_weights(weights: jax.Array, step: _Step) -> tuple[jax.Array, jax.Array]:
-    """Return whole numbers, and the value of one."""
-    if step.levels:
-        return nearest_levels(weights, step.levels)
+def _quantise_weights(weights: jax.Array, spec: _LayerSpec) -> tuple[jax.Array, jax.Array]:
+    """Return the weights as integers, and their scale."""
+    if spec.levels:
+        return nearest_levels(weights, spec.levels)
     magnitude = jnp.abs(weights).mean()
-    if step.bits == 2:
+    if spec.bits == 2:
         return 2 * jnp.clip(jnp.floor(weights / magnitude), -2, 1) + 1, magnitude / 2
     scale = magnitude * (_WEIGHT_RANGE / 128)
     return jnp.clip(jnp.round(weights / scale), -128, 127), scale
 
 
 def _quantised(
-    steps: tuple[_Step, ...], weights: Weights
+    specs: tuple[_LayerSpec, ...], weights: Weights
 ) -> dict[str, tuple[jax.Array, jax.Array]]:
-    return {step.name: _quantise_weights(weights[step.name], step) for step in steps if step.bits}
+    return {spec.name: _quantise_weights(weights[spec.name], spec) for spec in specs if spec.bits}
 
 
-def _rounded(steps: tuple[_Step, ...], weights: Weights) -> Weights:
-    return {name: levels * scale for name, (levels, scale) in _quantised(steps, weights).items()}
+def _fake_quantise(specs: tuple[_LayerSpec, ...], weights: Weights) -> Weights:
+    return {name: levels * scale for name, (levels, scale) in _quantised(specs, weights).items()}
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _chain(steps: tuple[_Step, ...], filters: jax.Array, images: jax.Array) -> jax.Array:
-    shape = (len(images), *steps[-1].shape)
-    return on_host(partial(_fill, chain_forward, steps), [shape], filters, images)[0]
+def _chain(specs: tuple[_LayerSpec, ...], filters: jax.Array, images: jax.Array) -> jax.Array:
+    """Run the convolutions and pools in this package's CPU kernels."""
+    shape = (len(images), *specs[-1].shape)
+    return on_host(partial(_fill, chain_forward, specs), [shape], filters, images)[0]
 
 
 def _chain_gradient(
-    steps: tuple[_Step, ...], given: tuple[jax.Array, jax.Array], slope: jax.Array
+    specs: tuple[_LayerSpec, ...], residuals: tuple[jax.Array, jax.Array], d_features: jax.Array
 ) -> tuple[jax.Array, None]:
-    return on_host(partial(_fill, chain_backward, steps), [given[0].shape], *given, slope)[0], None
+    backward, (filters, images) = partial(_fill, chain_backward, specs), residuals
+    return on_host(backward, [filters.shape], filters, images, d_features)[0], None
 
 
-_chain.defvjp(lambda steps, *arguments: (_chain(steps, *arguments), arguments), _chain_gradient)
+_chain.defvjp(lambda specs, *arguments: (_chain(specs, *arguments), arguments), _chain_gradient)
 
 
-def _xla_chain(steps: tuple[_Step, ...], filters: jax.Array, images: jax.Array) -> jax.Array:
-    """The same as `_chain`, for a GPU."""
+def _xla_chain(specs: tuple[_LayerSpec, ...], filters: jax.Array, images: jax.Array) -> jax.Array:
+    """Run the convolutions and pools in XLA, which is the faster way on a GPU."""
     x = images[:, None]
-    for step, own in zip(steps, filters, strict=True):
-        if step.kind is MaxPool:
+    for spec, kernel in zip(specs, filters, strict=True):
+        if spec.kind is MaxPool:
             x = jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, _POOL, _POOL, "VALID")
         else:
             sums = jax.lax.conv_general_dilated(
-                x, own.reshape(-1, 1, 3, 3), (1, 1), "VALID", feature_group_count=x.shape[1]
+                x, kernel.reshape(-1, 1, 3, 3), (1, 1), "VALID", feature_group_count=x.shape[1]
             )
             x = jax.nn.relu(sums)
     return x
 
 
-def _fill(function: Callable[..., Array], steps: tuple[_Step, ...], *arrays: Array) -> None:
-    arrays[-1][...] = function(np.array([step.kind is MaxPool for step in steps]), *arrays[:-1])
+def _fill(function: Callable[..., Array], specs: tuple[_LayerSpec, ...], *arrays: Array) -> None:
+    arrays[-1][...] = function(np.array([spec.kind is MaxPool for spec in specs]), *arrays[:-1])
 
 
 def _normalise(x: jax.Array) -> jax.Array:
@@ -139,31 +142,31 @@ def _normalise(x: jax.Array) -> jax.Array:
     return x + jax.lax.stop_gradient(jnp.round(x / scale) * scale - x)
 
 
-def _as_read(steps: tuple[_Step, ...], inputs: jax.Array) -> jax.Array:
-    """Return the inputs as the first layer reads them. That is the same in every epoch."""
+def _preprocess(specs: tuple[_LayerSpec, ...], inputs: jax.Array) -> jax.Array:
+    """Return the inputs as the first layer reads them, which need not be redone each epoch."""
     x = inputs.astype(jnp.float32)
-    return x if steps[0].kind is Convolution else _normalise(x.reshape(len(x), -1))
+    return x if specs[0].kind is Convolution else _normalise(x.reshape(len(x), -1))
 
 
-def _forward(steps: tuple[_Step, ...], weights: Weights, x: jax.Array) -> jax.Array:
-    """`x` is `_as_read`."""
-    if chain := tuple(step for step in steps if step.kind in (Convolution, MaxPool)):
+def _forward(specs: tuple[_LayerSpec, ...], weights: Weights, x: jax.Array) -> jax.Array:
+    """Return the logits for inputs `x` from `_preprocess`."""
+    if chain := tuple(spec for spec in specs if spec.kind in (Convolution, MaxPool)):
         zeros = jnp.zeros_like(weights[chain[0].name])
-        filters = jnp.stack([weights.get(step.name, zeros).reshape(-1, 9) for step in chain])
+        filters = jnp.stack([weights.get(spec.name, zeros).reshape(-1, 9) for spec in chain])
         x = (_chain if jax.default_backend() == "cpu" else _xla_chain)(chain, filters, x)
-    for step in steps[len(chain) :]:
-        if step.kind is Dense:
-            x = x if step is steps[0] else _normalise(x.reshape(len(x), -1))
-            x = x @ weights[step.name].T
-        elif step.kind is Rescale:
+    for spec in specs[len(chain) :]:
+        if spec.kind is Dense:
+            x = x if spec is specs[0] else _normalise(x.reshape(len(x), -1))
+            x = x @ weights[spec.name].T
+        elif spec.kind is Rescale:
             x = jax.nn.relu(x)
     return x
 
 
 @partial(jax.jit, static_argnums=0)
-def _predict(steps: tuple[_Step, ...], weights: Weights, inputs: jax.Array) -> jax.Array:
-    return _forward(steps, weights, _as_read(steps, inputs))
+def _predict(specs: tuple[_LayerSpec, ...], weights: Weights, inputs: jax.Array) -> jax.Array:
+    return _forward(specs, weights, _preprocess(specs, inputs))
 
 
-_begin = jax.jit(_as_read, static_argnums=0)
-_finish = jax.jit(_quantised, static_argnums=0)
+_preprocess_jit = jax.jit(_preprocess, static_argnums=0)
+_quantised_jit = jax.jit(_quantised, static_argnums=0)

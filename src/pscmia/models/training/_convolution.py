@@ -39,7 +39,7 @@ def _sizes(is_pool: Array, images: Array) -> Array:
 
 
 def _grouped(records: Array) -> Array:
-    """Return (groups, ..., `_GROUP`), the last group filled up with zeros."""
+    """Return `records` as (groups, ..., `_GROUP`), with the last group padded with zeros."""
     padded = np.zeros((-(-len(records) // _GROUP) * _GROUP, *records.shape[1:]), np.float32)
     padded[: len(records)] = records
     return np.moveaxis(padded.reshape(-1, _GROUP, *records.shape[1:]), 1, -1).copy()
@@ -65,21 +65,21 @@ def _backward(
     is_pool: Array, filters: Array, images: Array, sizes: Array, gradient: Array, result: Array
 ) -> None:
     # The gradients have a margin of zeros, so that going back is a convolution like any other.
-    planes, slopes = _planes(sizes, 0), _planes(sizes, 2)
+    planes, d_planes = _planes(sizes, 0), _planes(sizes, 2)
     for group in range(len(images)):
         planes[0] = images[group].reshape(planes[0].shape)
         for channel in range(filters.shape[1]):
             _run_channel(is_pool, filters, channel, planes)
-            given = gradient[group, channel].reshape(planes[-1].shape)
-            slopes[-1][2:-2, 2 * _GROUP : -2 * _GROUP] = given * (planes[-1] > 0)
+            d_features = gradient[group, channel].reshape(planes[-1].shape)
+            d_planes[-1][2:-2, 2 * _GROUP : -2 * _GROUP] = d_features * (planes[-1] > 0)
             for layer in range(len(is_pool) - 1, -1, -1):
-                source, slope = planes[layer], slopes[layer + 1]
+                source, d_output = planes[layer], d_planes[layer + 1]
                 if is_pool[layer]:
-                    _unpool(source, planes[layer + 1], slope, slopes[layer])
+                    _unpool(source, planes[layer + 1], d_output, d_planes[layer])
                     continue
-                _add_filter_gradient(source, slope, result[layer, channel])
+                _add_filter_gradient(source, d_output, result[layer, channel])
                 if layer:
-                    _convolve_back(slope, filters[layer, channel], source, slopes[layer])
+                    _convolve_back(d_output, filters[layer, channel], source, d_planes[layer])
 
 
 @kernel
@@ -117,21 +117,21 @@ def _convolve(source: Array, w: Array, result: Array) -> None:
 
 
 @kernel
-def _convolve_back(slope: Array, w: Array, source: Array, result: Array) -> None:
-    """Every plane but the input has passed a ReLU, so no gradient flows where it is zero."""
+def _convolve_back(d_output: Array, w: Array, source: Array, result: Array) -> None:
+    """Fill `result` with the gradient of `source`, through the ReLU that produced `source`."""
     weights = w[8], w[7], w[6], w[5], w[4], w[3], w[2], w[1], w[0]
     for row in range(source.shape[0]):
         for at in range(source.shape[1]):
-            total = _dot(_taps(slope, row, at), weights)
+            total = _dot(_taps(d_output, row, at), weights)
             result[row + 2, at + 2 * _GROUP] = total * np.float32(source[row, at] > 0)
 
 
 @kernel
-def _add_filter_gradient(source: Array, slope: Array, result: Array) -> None:
+def _add_filter_gradient(source: Array, d_output: Array, result: Array) -> None:
     a = b = c = d = e = f = g = h = i = np.float32(0)
     for row in range(source.shape[0] - 2):
         for at in range(source.shape[1] - 2 * _GROUP):
-            t, s = _taps(source, row, at), slope[row + 2, at + 2 * _GROUP]
+            t, s = _taps(source, row, at), d_output[row + 2, at + 2 * _GROUP]
             a, b, c = a + t[0] * s, b + t[1] * s, c + t[2] * s
             d, e, f = d + t[3] * s, e + t[4] * s, f + t[5] * s
             g, h, i = g + t[6] * s, h + t[7] * s, i + t[8] * s
@@ -152,20 +152,20 @@ def _pool(source: Array, result: Array) -> None:
 
 
 @kernel
-def _unpool(source: Array, pooled: Array, slope: Array, result: Array) -> None:
+def _unpool(source: Array, pooled: Array, d_output: Array, result: Array) -> None:
     """Send each gradient to the first of the largest values. Flat backgrounds make many ties."""
-    rest = np.empty(pooled.shape[1], np.float32)
+    unassigned = np.empty(pooled.shape[1], np.float32)
     for row in range(pooled.shape[0]):
-        for at in range(len(rest)):
-            rest[at] = slope[row + 2, at + 2 * _GROUP]
+        for at in range(len(unassigned)):
+            unassigned[at] = d_output[row + 2, at + 2 * _GROUP]
         for corner in range(4):
             values = source[2 * row + corner // 2, corner % 2 * _GROUP :]
             target = result[2 * row + corner // 2 + 2, (corner % 2 + 2) * _GROUP :]
-            for column in range(len(rest) // _GROUP):
+            for column in range(len(unassigned) // _GROUP):
                 for record in range(_GROUP):
                     # Unsigned indices spare the test for negative ones, so that this vectorises.
                     pool = np.uint64(column * _GROUP + record)
-                    own = np.uint64(2 * column * _GROUP + record)
-                    taken = rest[pool] * np.float32(values[own] == pooled[row, pool])
-                    target[own] = taken
-                    rest[pool] -= taken
+                    pixel = np.uint64(2 * column * _GROUP + record)
+                    taken = unassigned[pool] * np.float32(values[pixel] == pooled[row, pool])
+                    target[pixel] = taken
+                    unassigned[pool] -= taken

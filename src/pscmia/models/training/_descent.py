@@ -22,39 +22,45 @@ from pscmia.models.training._privacy import noise_multiplier
 Weights: TypeAlias = dict[str, jax.Array]
 # The weights, and Adam's moments.
 _State: TypeAlias = tuple[Weights, optax.OptState]
+# Inputs, and their labels.
+_Data: TypeAlias = tuple[jax.Array, jax.Array]
 
 _VALIDATION_FRACTION = 0.15
 _ADAM = optax.scale_by_adam()
 
 
 class Network(NamedTuple):
-    """Both functions take `layers` first. That is hashable, so models of a shape compile once."""
+    """A model to train, as the functions `fake_quantise` and `forward`.
+
+    Both take `layers` as their first argument. It is hashable, so that all models of one
+    architecture share a compilation.
+    """
 
     layers: Hashable
-    rounded: Callable[[Any, Weights], Weights]
+    fake_quantise: Callable[[Any, Weights], Weights]
     forward: Callable[[Any, Weights, jax.Array], jax.Array]
 
 
 class _Epoch(NamedTuple):
-    """A batch of `rows` for each of `steps`. In DP-SGD, a row counts only where it is `drawn`."""
+    """The `rows` of each batch, and the `steps`' numbers. DP-SGD masks rows by `is_sampled`."""
 
     rows: Array
     steps: Array
-    drawn: Array | None = None
+    is_sampled: Array | None = None
 
 
-class _Rates(NamedTuple):
-    """`noise` and `clip` are DP-SGD's, and `key` is the source of its noise."""
+class _Hyperparameters(NamedTuple):
+    """The optimiser's settings. `clip`, the `noise` multiplier and its `key` are DP-SGD's."""
 
-    first: float
+    learning_rate: float
     steps: int
-    decay: float | None
+    weight_decay: float | None
     clip: float | None = None
     noise: float = 0
     key: jax.Array | None = None
 
 
-def descend(
+def fit(
     network: Network,
     weights: Weights,
     inputs: Array,
@@ -86,10 +92,10 @@ def _run(
     recipe: Recipe,
     rng: np.random.Generator,
 ) -> Iterator[Weights]:
-    """Yield the weights after each epoch. One compilation thus serves every length."""
+    """Yield the weights after each epoch. One compiled epoch serves any number of epochs."""
     count = math.ceil(len(inputs) / recipe.batch_size)
     steps = np.arange(recipe.epochs * count, dtype=np.int32).reshape(-1, count)
-    rates = _Rates(recipe.learning_rate, steps.size, recipe.weight_decay or None)
+    hyper = _Hyperparameters(recipe.learning_rate, steps.size, recipe.weight_decay or None)
     if recipe.dp_epsilon:
         noise = noise_multiplier(1 / count, steps.size, recipe.dp_epsilon, recipe.dp_delta)
         # Whoever knows the noise or the batches can take them out again. So they come from the
@@ -97,87 +103,88 @@ def _run(
         secret = np.random.default_rng()
         bits = jnp.asarray(secret.integers(2**32, size=4, dtype=np.uint32))
         key = jax.random.wrap_key_data(bits, impl="rbg")
-        rates = rates._replace(clip=recipe.dp_clip, noise=noise, key=key)
+        hyper = hyper._replace(clip=recipe.dp_clip, noise=noise, key=key)
         epochs = (_poisson_epoch(len(inputs), each, secret) for each in steps)
     else:
         batches = epoch_batches(len(inputs), recipe, rng)
         epochs = (_Epoch(*each) for each in zip(batches, steps, strict=True))
     state, data = jax.device_put(((weights, _ADAM.init(weights)), (inputs, labels)))
     for epoch in epochs:
-        state = _epoch(network, state, data, epoch, rates)
+        state = _epoch(network, state, data, epoch, hyper)
         yield state[0]
 
 
 def _poisson_epoch(records: int, steps: Array, rng: np.random.Generator) -> _Epoch:
-    """Each step takes each record by its own chance, as the accountant assumes."""
-    sizes, usual = rng.binomial(records, 1 / len(steps), len(steps)), records / len(steps)
-    # Mostly one width, since each is compiled anew.
-    width = max(min(math.ceil(usual + 5 * math.sqrt(usual)), records), sizes.max())
+    """Return batches that include each record independently, as the accountant assumes."""
+    sizes, mean = rng.binomial(records, 1 / len(steps), len(steps)), records / len(steps)
+    # Batches are padded to a width that rarely changes, since each width is compiled anew.
+    width = max(min(math.ceil(mean + 5 * math.sqrt(mean)), records), sizes.max())
     rows = np.array([rng.choice(records, width, replace=False) for _ in steps], np.int32)
     return _Epoch(rows, steps, np.arange(width) < sizes[:, None])
 
 
 def epoch_batches(records: int, recipe: Recipe, rng: np.random.Generator) -> Array:
-    """Return (epochs, steps, batch) rows. Batches have one size; an epoch has every record."""
+    """Return the rows (epochs, steps, batch) of equal batches that cover every record."""
     steps = math.ceil(records / recipe.batch_size)
     shape = (steps, math.ceil(records / steps))
     epochs = [np.resize(rng.permutation(records), shape) for _ in range(recipe.epochs)]
     return np.array(epochs, np.int32)
 
 
-def _loss(network: Network, rounded: Weights, inputs: jax.Array, labels: jax.Array) -> jax.Array:
-    logits = network.forward(network.layers, rounded, inputs)
+def _loss(network: Network, weights: Weights, inputs: jax.Array, labels: jax.Array) -> jax.Array:
+    logits = network.forward(network.layers, weights, inputs)
     return jnp.mean(optax.softmax_cross_entropy_with_integer_labels(logits, labels))
 
 
 @partial(jax.jit, static_argnums=0)
 def _validation_loss(network: Network, weights: Weights, *data: jax.Array) -> jax.Array:
-    return _loss(network, network.rounded(network.layers, weights), *data)
+    return _loss(network, network.fake_quantise(network.layers, weights), *data)
 
 
 @partial(jax.jit, static_argnums=0, compiler_options=LOOP_OPTIONS)
 def _epoch(
-    network: Network, state: _State, data: tuple[jax.Array, jax.Array], epoch: _Epoch, rates: _Rates
+    network: Network, state: _State, data: _Data, epoch: _Epoch, hyper: _Hyperparameters
 ) -> _State:
-    slope = jax.grad(partial(_loss, network))
+    loss_gradient = jax.grad(partial(_loss, network))
 
     def update(carry: _State, step: _Epoch) -> tuple[_State, None]:
         (weights, moments), batch = carry, [each[step.rows] for each in data]
-        rounded = network.rounded(network.layers, weights)
-        if rates.clip is None:
-            gradient = slope(rounded, *batch)
+        quantised = network.fake_quantise(network.layers, weights)
+        if hyper.clip is None:
+            gradient = loss_gradient(quantised, *batch)
         else:
-            own = jax.vmap(slope, (None, 0, 0))(rounded, *(each[:, None] for each in batch))
-            gradient = _private_sum(own, step, rates)
-        changes, moments = _ADAM.update(gradient, moments)
-        if rates.decay is not None:
-            changes = {name: changes[name] + rates.decay * weights[name] for name in weights}
-        rate = rates.first * (0.5 * (1 + jnp.cos(jnp.pi * step.steps / rates.steps)))
-        return ({name: weights[name] - rate * changes[name] for name in weights}, moments), None
+            batches_of_one = (each[:, None] for each in batch)
+            per_record = jax.vmap(loss_gradient, (None, 0, 0))(quantised, *batches_of_one)
+            gradient = _clipped_noisy_sum(per_record, step, hyper)
+        updates, moments = _ADAM.update(gradient, moments)
+        if hyper.weight_decay is not None:
+            updates = {name: updates[name] + hyper.weight_decay * weights[name] for name in weights}
+        rate = hyper.learning_rate * (0.5 * (1 + jnp.cos(jnp.pi * step.steps / hyper.steps)))
+        return ({name: weights[name] - rate * updates[name] for name in weights}, moments), None
 
     return jax.lax.scan(update, state, epoch)[0]
 
 
-def _private_sum(gradients: Weights, step: _Epoch, rates: _Rates) -> Weights:
-    """Clip each record's gradient, and add noise to their sum. Adam needs no mean of it."""
-    assert rates.key is not None
-    assert rates.clip is not None
+def _clipped_noisy_sum(gradients: Weights, step: _Epoch, hyper: _Hyperparameters) -> Weights:
+    """Return the noisy sum of the records' clipped gradients. Adam ignores its scale."""
+    assert hyper.key is not None
+    assert hyper.clip is not None
     norms = jnp.sqrt(
         sum((each**2).reshape(len(each), -1).sum(axis=1) for each in gradients.values())
     )
-    shares = jnp.where(jnp.asarray(step.drawn), rates.clip / jnp.maximum(norms, rates.clip), 0)
-    keys = jax.random.split(jax.random.fold_in(rates.key, step.steps), len(gradients))
+    scale = jnp.where(jnp.asarray(step.is_sampled), hyper.clip / jnp.maximum(norms, hyper.clip), 0)
+    keys = jax.random.split(jax.random.fold_in(hyper.key, step.steps), len(gradients))
     return {
-        name: jnp.tensordot(shares, each, 1)
-        + rates.noise * rates.clip * jax.random.normal(key, each.shape[1:])
+        name: jnp.tensordot(scale, each, 1)
+        + hyper.noise * hyper.clip * jax.random.normal(key, each.shape[1:])
         for (name, each), key in zip(gradients.items(), keys, strict=True)
     }
 
 
 def on_host(
-    fill: Callable[..., None], shapes: Sequence[tuple[int, ...]], *given: jax.Array
+    fill: Callable[..., None], shapes: Sequence[tuple[int, ...]], *operands: jax.Array
 ) -> tuple[jax.Array, ...]:
-    """Return float arrays of `shapes`, which the kernel `fill(*given, *results)` has filled."""
+    """Return float arrays of `shapes`, which the kernel `fill(*operands, *results)` has filled."""
 
     def call(_: object, results: Sequence[object], *inputs: object) -> None:
         arrays = list(map(np.asarray, (*inputs, *results)))
@@ -187,13 +194,13 @@ def on_host(
 
     # Unlike `jax.pure_callback`, this asks nothing of XLA's threads, all of which may be in here.
     types = [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes]
-    return tuple(buffer_callback(call, types, vmap_method="expand_dims")(*given))
+    return tuple(buffer_callback(call, types, vmap_method="expand_dims")(*operands))
 
 
 def nearest_levels(weights: jax.Array, levels: tuple[int, ...]) -> tuple[jax.Array, jax.Array]:
-    """Return the nearest of the rising `levels`, and the value of one.
+    """Return `weights` rounded to the rising `levels`, and the scale of those levels.
 
-    The scale is that with the least squared error for normal weights of this mean magnitude.
+    The scale minimises the squared error for normally distributed weights of this mean magnitude.
     """
     values = np.array(levels, np.float32)
     borders, normal = (values[1:] + values[:-1]) / 2, np.linspace(-4, 4, 401)

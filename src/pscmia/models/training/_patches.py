@@ -1,4 +1,4 @@
-"""A convolution in floats, forwards and backwards, as a matrix product for each record.
+"""A convolution in floats, forwards and backwards, by im2col on one record at a time.
 
 One record's patches stay in the processor's cache; XLA would write those of a whole batch to
 memory. In the kernels, `planes` has a flat record a row, `filters` is (patch, outputs), and a
@@ -26,26 +26,26 @@ def convolution(
     def flat(filters: jax.Array, x: jax.Array) -> jax.Array:
         return on_host(partial(_convolve, runs), [sums], filters, x)[0]
 
-    def backwards(given: tuple[jax.Array, jax.Array], slope: jax.Array) -> tuple[jax.Array, ...]:
+    def backwards(saved: tuple[jax.Array, jax.Array], d_result: jax.Array) -> tuple[jax.Array, ...]:
         # Two calls, so that XLA can drop the second where the planes are the model's input.
-        filters, x = given
+        filters, x = saved
         return (
-            *on_host(partial(_filter_gradient, runs), [filters.shape], x, slope),
-            *on_host(partial(_plane_gradient, runs), [x.shape], filters, slope),
+            *on_host(partial(_filter_gradient, runs), [filters.shape], x, d_result),
+            *on_host(partial(_plane_gradient, runs), [x.shape], filters, d_result),
         )
 
-    flat.defvjp(lambda *given: (flat(*given), given), backwards)
+    flat.defvjp(lambda *saved: (flat(*saved), saved), backwards)
     return flat(filters.reshape(len(filters), -1).T, x.reshape(len(x), -1)).reshape(shape)
 
 
 def _runs(window: Window, plane: tuple[int, ...], result: tuple[int, ...]) -> Array:
-    """Return the stretches (start in the patches, start in the plane, length) that are copied."""
+    """Return the runs that im2col copies: (start in the patches, start in the plane, length)."""
     numbers = np.arange(1, np.prod(plane) + 1).reshape(1, *plane)
-    met = np.concatenate(list(window.taps(numbers, result, 0)), axis=3).ravel()
-    starts = np.flatnonzero((np.diff(met, prepend=-1) != 1) | (met == 1))
-    runs = np.stack([starts, met[starts] - 1, np.diff(starts, append=len(met))], axis=1)
+    indices = np.concatenate(list(window.taps(numbers, result, 0)), axis=3).ravel()
+    starts = np.flatnonzero((np.diff(indices, prepend=-1) != 1) | (indices == 1))
+    runs = np.stack([starts, indices[starts] - 1, np.diff(starts, append=len(indices))], axis=1)
     # Unsigned indices spare the test for negative ones, so that the loops vectorise.
-    return runs[met[starts] > 0].astype(np.uint32)
+    return runs[indices[starts] > 0].astype(np.uint32)
 
 
 @kernel
@@ -58,26 +58,26 @@ def _convolve(runs: Array, filters: Array, planes: Array, result: Array) -> None
 
 
 @kernel
-def _filter_gradient(runs: Array, planes: Array, slope: Array, of_filters: Array) -> None:
-    """Fill the last with the gradient, given `slope`, that of the result."""
-    patches = np.zeros((slope.shape[1], len(of_filters)), np.float32)
-    part, step = np.empty_like(of_filters), _rows_at_once(of_filters)
-    of_filters[:] = 0
+def _filter_gradient(runs: Array, planes: Array, d_result: Array, d_filters: Array) -> None:
+    """Fill `d_filters` with the filters' gradient, given that of the result."""
+    patches = np.zeros((d_result.shape[1], len(d_filters)), np.float32)
+    part, step = np.empty_like(d_filters), _rows_at_once(d_filters)
+    d_filters[:] = 0
     for record in range(len(planes)):
         _gather(runs, planes[record], patches.ravel())
         for at in range(0, len(patches), step):
-            np.dot(patches[at : at + step].T, slope[record, at : at + step], part)
-            of_filters += part
+            np.dot(patches[at : at + step].T, d_result[record, at : at + step], part)
+            d_filters += part
 
 
 @kernel
-def _plane_gradient(runs: Array, filters: Array, slope: Array, of_planes: Array) -> None:
-    """The same, for the planes."""
-    patches = np.empty((slope.shape[1], len(filters)), np.float32)
-    flat, turned = patches.ravel(), np.ascontiguousarray(filters.T)
-    for record in range(len(slope)):
-        _multiply(slope[record], turned, patches)
-        plane = of_planes[record]
+def _plane_gradient(runs: Array, filters: Array, d_result: Array, d_planes: Array) -> None:
+    """Fill `d_planes` with the inputs' gradient, given that of the result."""
+    patches = np.empty((d_result.shape[1], len(filters)), np.float32)
+    flat, transposed = patches.ravel(), np.ascontiguousarray(filters.T)
+    for record in range(len(d_result)):
+        _multiply(d_result[record], transposed, patches)
+        plane = d_planes[record]
         plane[:] = 0
         for run in range(len(runs)):
             patch, place = np.uint64(runs[run, 0]), np.uint64(runs[run, 1])
@@ -87,7 +87,7 @@ def _plane_gradient(runs: Array, filters: Array, slope: Array, of_planes: Array)
 
 @kernel
 def _rows_at_once(filters: Array) -> int:
-    """OpenBLAS has a faster way for up to a million products, which copies neither matrix."""
+    """Return the rows a product. Up to a million multiplications, OpenBLAS copies nothing."""
     return max(1_000_000 // filters.size // 16 * 16, 16)
 
 

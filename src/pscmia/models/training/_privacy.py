@@ -8,7 +8,7 @@ import numpy as np
 from pscmia._errors import InputError
 from pscmia._extras import optional
 
-# The accountant's answer may spend this share more than it was asked to.
+# The accountant's error, as a fraction of epsilon. It is taken off the budget.
 _ERROR = 0.03
 _LOCK = Lock()
 

@@ -56,7 +56,8 @@ class Noise(Study):
     def measure(self, cell: Cell) -> None:
         for classifier in CLASSIFIERS:
             for level in LEVELS:
-                metrics, figures = cell.run_pscmia(classifier, noisy_view(level, cell.seed)), {}
+                metrics = cell.run_pscmia(classifier, noisy_view(level, cell.seed))
+                figures: dict[str, Estimate] = {}
                 for name, pooled in estimates(metrics, _METRICS).items():
                     per_class = list(getattr(metrics, f"per_class_{name}").values())
                     figures |= {name: pooled, f"{name}_sd": Estimate(float(np.std(per_class)))}

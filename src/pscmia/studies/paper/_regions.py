@@ -20,7 +20,7 @@ from pscmia.traces import Traces
 _WINDOWS = ("argmax", "last layer and argmax", "last ReLU, last layer and argmax")
 _PLOTTED_POINTS, _LAYOUT_RECORDS = 200, 16
 # To bound the memory, a longer inference is averaged over several cycles a point.
-_MOST_POINTS = 3_000_000
+_MAX_POINTS = 3_000_000
 
 
 @final
@@ -74,7 +74,7 @@ def _scan(cell: Cell) -> Mapping[str, Array]:
     first = folder.firmware(rows.model[0])
     runs = [layer for layer, _ in first.boot().layer_runs(rows.inputs[0])]
     layout = PointLayout.measure(
-        first, rows.inputs[:_LAYOUT_RECORDS], runs, _MOST_POINTS // len(runs)
+        first, rows.inputs[:_LAYOUT_RECORDS], runs, _MAX_POINTS // len(runs)
     )
     seeds = generator(cell.seed, "scan").integers(2**63, size=len(rows.model))
     parts = [
