@@ -16,7 +16,7 @@ from helpers import real_data
 from pscmia.cli import main
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
 # Bash expands a block, and these print their words in place of running.
 PROGRAMS = ("pscmia", "pip", "pytest", "dask", "python", "env")
@@ -34,15 +34,21 @@ def commands(block):
 
 
 def follow(page, monkeypatch):
-    """Return the exit status of each `pscmia` command."""
+    """Return the exit status of each `pscmia` command.
+
+    Python blocks share their variables. A TOML block that starts with its file's name is saved.
+    """
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = str(free.getsockname()[1])
-    statuses = []
+    statuses, variables = [], {}
     with ExitStack() as servers:
-        for language, block in blocks(page, "sh|python"):
+        for language, block in blocks(page, "sh|python|toml"):
             if language == "python":
-                exec(block, {})
+                exec(block, variables)
+            elif language == "toml" and (name := re.match(r"# (\w+\.toml)\n", block)):
+                Path(name[1]).write_text(block, "utf-8")
+            if language != "sh":
                 continue
             for words in commands(block.replace("8786", port)):
                 monkeypatch.setattr(sys, "argv", words)

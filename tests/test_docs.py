@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from doc_pages import PAGES, blocks, follow
+from doc_pages import PAGES, ROOT, blocks, follow
 from helpers import stored_traces
 
 from pscmia.data import Source, load_dataset
@@ -16,7 +16,12 @@ from pscmia.models.importers import load_model
 from pscmia.run import resolve_settings
 from pscmia.studies._run import STUDIES
 
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+def page_name(page):
+    return page.relative_to(ROOT).as_posix()
+
+
+each_page = pytest.mark.parametrize("page", PAGES, ids=page_name)
 # The virtual bench follows hardware.md.
 WITH_COMMANDS = [p for p in PAGES if blocks(p, "sh|python") and p.name != "hardware.md"]
 NAMES = ("digits", "mnist", "fashion-mnist", "cifar10", "cinic10")
@@ -53,15 +58,18 @@ def readers_files(small_result, tmp_path, monkeypatch):
     """The files that the pages name. The data's classes are the model's own answers."""
     tflite_models = pytest.importorskip("tflite_models")
     monkeypatch.chdir(tmp_path)
-    for number, name in enumerate(("model", "one", "two")):
+    for number, name in enumerate(("model", "one", "two", "defended")):
         model = tflite_models.Model([1, 40], 2).dense(3)
         model.buffers[1].data = model.buffers[1].data ^ np.uint8(np.arange(120) == number)
         (tmp_path / f"{name}.tflite").write_bytes(model.content())
     graph = load_model(tmp_path / "model.tflite")
     codes = np.random.default_rng(0).integers(-128, 128, (300, 40), np.int8)
     np.save("inputs.npy", codes)
-    np.savez("data.npz", x=graph.scheme.input_scale.values(codes), y=predicted_labels(graph, codes))
-    np.savetxt("members.txt", range(0, 300, 5), "%d")
+    x, y = graph.scheme.input_scale.values(codes), predicted_labels(graph, codes)
+    member = np.arange(len(x)) % 5 == 0
+    for name, rows in {"data": slice(None), "train": member, "test": ~member}.items():
+        np.savez(f"{name}.npz", x=x[rows], y=y[rows])
+    np.savetxt("members.txt", np.flatnonzero(member), "%d")
     (tmp_path / "audit.toml").write_text(
         'model = "model.tflite"\ndata = "data.npz"\nmembers = "members.txt"\nattack = "pscmia"'
     )
@@ -71,10 +79,10 @@ def readers_files(small_result, tmp_path, monkeypatch):
 
 
 @pytest.mark.usefixtures("small_world", "readers_files")
-@pytest.mark.parametrize("page", WITH_COMMANDS, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", WITH_COMMANDS, ids=page_name)
 def test_a_pages_commands_run(page, monkeypatch):
     # So few records cannot pass a gate.
-    expected = [3, 0] if page.name == "defences.md" else None
+    expected = [0, 0, 3] if page.name == "tutorial.md" else None
     statuses = follow(page, monkeypatch)
     assert statuses == (expected or [0] * len(statuses))
 
