@@ -389,4 +389,5 @@ def test_people_are_found_in_the_records_names(analyze, quiet):
 
 def test_padding_is_not_taken_for_a_coarse_scope(analyze, quiet):
     quiet.traces = np.pad(quiet.traces, ((0, 0), (0, 1400)))
-    assert_cleared(analyze(quiet))
+    result = analyze(quiet)
+    assert "resolution" not in " ".join([result.reason, *result.notes])

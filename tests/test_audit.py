@@ -15,7 +15,7 @@ import pscmia
 from pscmia.attacks import DEFAULT_ATTACKS
 from pscmia.evaluation import failed
 from pscmia.experiment import Experiment
-from pscmia.run import RunFolder
+from pscmia.run import LocalExecutor, RunFolder
 from pscmia.shadows import References
 
 
@@ -129,7 +129,7 @@ def test_label_only_finds_the_members_of_a_model_that_memorises(small_data, run)
 
 def test_no_reference_trains_on_a_record_of_the_target(run, small_result):
     folder = RunFolder(run)
-    for reference in References(folder, folder.manifest.settings)(16):
+    for reference in References(folder, folder.manifest.settings, LocalExecutor())(16):
         assert len(set(reference.groups)) == small_result.target.members
         assert not set(reference.groups) & set(small_result.records)
 

@@ -149,10 +149,10 @@ def test_infer_runs_a_runs_own_model_on_the_host_and_on_the_largest_board(pscmia
     assert (np.load("a.npy").argmax(axis=1) == stored["logits"][-50:].argmax(axis=1)).mean() > 0.9
 
 
-def test_help_names_every_attack(pscmia):
-    status, output, _ = pscmia("analyze --help")
-    assert status == 0
-    assert all(name in output for name in ATTACKS)
+def test_an_unknown_attack_lists_them_all(pscmia):
+    status, _, error = pscmia("audit --attack list")
+    assert status == 2
+    assert all(name in error for name in ATTACKS)
 
 
 def test_keywords_override_settings():

@@ -132,7 +132,7 @@ def test_open_run_gives_the_records_the_traces_and_the_result(run, small_result)
     listed = pd.read_csv(run / "records.csv")
     assert (opened.records[listed.columns] == listed).all(axis=None)
     np.testing.assert_allclose(np.asarray(opened.traces), stored_traces(run) / 5, rtol=1e-6)
-    assert opened.inputs.shape == (1200, 40)
+    assert (opened.inputs.shape, opened.logits.shape) == ((1200, 40), (1200, 2))
     assert opened.result.model_dump() == small_result.model_dump()
     for name, scores in small_result.scores.items():
         np.testing.assert_array_equal(opened.result.scores[name], scores)

@@ -172,7 +172,7 @@ def test_training_takes_none_of_a_graphs_weights():
         ({"layers": [{"kind": "dense", "bits": 3}]}, "layers.1.bits has 3"),
         ({"layers": [{"kind": "max_pool", "bits": 2}]}, "layer 1: a max_pool layer has no bits"),
         ({"layers": [{"kind": "dense"}, {"kind": "dense"}]}, "layer 1 needs outputs"),
-        ({"layers": [{"kind": "depthwise", "size": 41}]}, "window of 41 x 1, and is given 40 x 1"),
+        ({"layers": [{"kind": "depthwise", "size": 41}]}, "window of 41 x 1, on 40 x 1 values"),
         ({"layers": [{"kind": "dense", "outputs": 10**6}] * 2}, "bytes of flash"),
         ({"layers": [{"kind": "dense"}], "arch": "cnn"}, "arch and --model or layers"),
         ({"scale": 2}, "scale needs --model"),

@@ -2,6 +2,7 @@
 
 import shutil
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from scipy.ndimage import gaussian_filter1d
 
 import pscmia
 from pscmia import CaptureError, InputError, Shot
+from pscmia.firmware import build_firmware
 from pscmia.models import integer_logits
 from pscmia.run import RunFolder
 
@@ -193,4 +195,18 @@ def test_the_advice_for_a_lost_manifest_keeps_every_trace(prepared):
     for path in set(prepared.iterdir()) - {prepared / "traces"}:
         path.rename(prepared.parent / path.name)
     pscmia.prepare(data=prepared.parent / "x.npz", out=prepared, **TINY)
+    assert contents(pscmia.capture(prepared, scope=Scope(unplugged)) / "traces") == expected
+
+
+def test_a_lost_elf_file_is_restored_by_a_release_with_other_symbols(prepared, monkeypatch):
+    expected = contents(pscmia.capture(prepared, scope=Scope()) / "traces")
+    (prepared / "firmware/target.elf").unlink()
+
+    def renamed(*arguments):
+        firmware = build_firmware(*arguments)
+        return replace(firmware, elf=firmware.elf.replace(b"relu_rescale", b"RELU_RESCALE"))
+
+    monkeypatch.setattr("pscmia.stages._restore.build_firmware", renamed)
+    pscmia.prepare(data=prepared.parent / "x.npz", out=prepared, **TINY)
+    assert b"RELU_RESCALE" in (prepared / "firmware/target.elf").read_bytes()
     assert contents(pscmia.capture(prepared, scope=Scope(unplugged)) / "traces") == expected

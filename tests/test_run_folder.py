@@ -1,4 +1,4 @@
-"""What a run folder reuses, mends and refuses to destroy."""
+"""What a run folder reuses, repairs and refuses to destroy."""
 
 import json
 import os

@@ -41,8 +41,7 @@ def main(path):
     rows, windows = profiling_windows(run)
     trace, found = windows.blocks[0].read()[0], run.result.localization
     divergence = localise(windows, run.records.member[rows].to_numpy(bool)).divergence
-    with np.load(run.path / "inputs.npz") as stored:
-        templates = find_loops(windows, stored["logits"][rows]).templates
+    templates = find_loops(windows, run.logits[rows]).templates
 
     figure = Figure(figsize=(10, 7.5), layout="constrained")
     whole, leak, close = figure.subplots(3, height_ratios=(3, 2, 3))

@@ -40,7 +40,7 @@ from pscmia.attacks._pscmia import (
 )
 from pscmia.attacks._references import (
     REFERENCES as REFERENCES,
-    Usual as Usual,
+    ReferenceStatistic as ReferenceStatistic,
     difficulty as difficulty,
 )
 from pscmia.attacks._roc import best_threshold as best_threshold, roc as roc

@@ -12,7 +12,7 @@ from pscmia._seeds import generator
 from pscmia.attacks._calibrated import Calibrated
 from pscmia.attacks._evidence import FullTrace, PowerEvidence, ProfilingEvidence
 from pscmia.attacks._logit_regressor import MOST_ITERATIONS, LogitRegressor
-from pscmia.attacks._references import Usual, centred, difficulty
+from pscmia.attacks._references import ReferenceStatistic, centred, difficulty
 from pscmia.attacks._window_cache import WindowCache, cache_windows
 from pscmia.attacks._window_search import find_windows, order_free_statistics, residuals
 from pscmia.sca import (
@@ -44,7 +44,7 @@ class AdaptiveEstimator:
         from sklearn.utils.extmath import randomized_svd
 
         usual, full = (
-            difficulty(profiling)[..., Usual.LOGIT].copy(),
+            difficulty(profiling)[..., ReferenceStatistic.LOGIT].copy(),
             profiling.captures.full_trace(),
         )
         self._classes = usual.shape[1]

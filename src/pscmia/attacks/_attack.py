@@ -44,7 +44,10 @@ class Attack(ABC, Generic[_Profiling, _Target]):
 
     @abstractmethod
     def score(self, target: _Target) -> Array:
-        """Return a score for each record. Higher means more likely a member."""
+        """Return a score for each record. Higher means more likely a member.
+
+        Without a `threshold`, this is also called on the profiling records, to choose one.
+        """
 
     @property
     def is_built_in(self) -> bool:

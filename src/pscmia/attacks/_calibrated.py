@@ -1,8 +1,9 @@
 """The calibrated attacks: is the model surer of a record than the record's difficulty explains?
 
-1. `_logit_regressor` recovers the model's logits from its trace.
-2. `_references` gives the logits of models that never saw the record.
-3. `MembershipClassifier` learns from the shadows how the two differ for a member.
+1. `sca.find_loops` finds each class's loop iterations in a trace, and cuts them out as features.
+2. `LogitRegressor` learns the logits from those features. `LoopEstimator` runs these two steps.
+3. `difficulty` gives statistics of the logits of reference models that never saw the record.
+4. `MembershipClassifier` learns from the shadows how 2 and 3 differ for a member.
 """
 
 from functools import cache, partial
@@ -23,7 +24,7 @@ from pscmia.attacks._evidence import (
     Sees,
 )
 from pscmia.attacks._logit_regressor import LoopEstimator, Output, OutputEstimator, exact_outputs
-from pscmia.attacks._references import Usual, difficulty
+from pscmia.attacks._references import ReferenceStatistic, difficulty
 
 _ENSEMBLE = 4
 
@@ -39,31 +40,40 @@ class MembershipClassifier:
         from pscmia.attacks._networks import fit_classifier
 
         self._uses_label = uses_label
-        features, focus = self._features(outputs, evidence)
+        features, class_weights = self._features(outputs, evidence)
         columns = np.moveaxis(features, -1, 0)
         self._mean, self._spread = np.array([(c.mean(), c.std() + 1e-6) for c in columns], "f4").T
-        fit = partial(fit_classifier, self._standardise(features), focus, member)
+        fit = partial(fit_classifier, self._standardise(features), class_weights, member)
         first, *others = (derive_seed(evidence.seed, "judge", each) for each in range(_ENSEMBLE))
         # The first compiles for all.
         self._networks = [fit(first), *parallel_map(fit, others)]
 
     def log_odds(self, outputs: Array, evidence: Evidence) -> Array:
         """Return the ensemble's mean for each record."""
-        features, focus = self._features(outputs, evidence)
+        features, class_weights = self._features(outputs, evidence)
         self._standardise(features)
-        votes = [network(features, focus) for network in self._networks]
+        votes = [network(features, class_weights) for network in self._networks]
         return np.asarray(np.mean(votes, axis=0, dtype=np.float64))
 
     def _features(self, outputs: Array, evidence: Evidence) -> tuple[Array, Array]:
         """Return features (n, classes, k), and the weight (n, classes) of the class to look at."""
-        usual, focus = difficulty(evidence), outputs[..., Output.CHANCE_TO_WIN]
+        usual, class_weights = difficulty(evidence), outputs[..., Output.CHANCE_TO_WIN]
         if self._uses_label:
-            focus = np.eye(outputs.shape[1], dtype=np.float32)[evidence.labels]
+            class_weights = np.eye(outputs.shape[1], dtype=np.float32)[evidence.labels]
         logit, margin = outputs[..., Output.LOGIT], outputs[..., Output.MARGIN]
-        excess = logit - usual[..., Usual.LOGIT], margin - usual[..., Usual.MARGIN]
-        parts = [outputs, usual, *(e[..., None] for e in (*excess, np.arcsinh(margin), focus))]
-        features = aligned_empty((*focus.shape, sum(each.shape[-1] for each in parts)), np.float32)
-        return np.concatenate(parts, axis=-1, out=features), focus
+        excess = (
+            logit - usual[..., ReferenceStatistic.LOGIT],
+            margin - usual[..., ReferenceStatistic.MARGIN],
+        )
+        parts = [
+            outputs,
+            usual,
+            *(e[..., None] for e in (*excess, np.arcsinh(margin), class_weights)),
+        ]
+        features = aligned_empty(
+            (*class_weights.shape, sum(each.shape[-1] for each in parts)), np.float32
+        )
+        return np.concatenate(parts, axis=-1, out=features), class_weights
 
     def _standardise(self, features: Array) -> Array:
         features -= self._mean
@@ -80,26 +90,25 @@ class Calibrated(Attack[ProfilingEvidence, PowerEvidence]):
     estimator: ClassVar[type[OutputEstimator]] = LoopEstimator
 
     def fit(self, profiling: ProfilingEvidence, member: Array) -> None:
-        # The estimates need no membership, so the controls and the other variants share them.
-        kind = self.estimator
-        self._estimator = cache(partial(kind, profiling))
-        self._key = kind.__name__, profiling.key, self._samples(profiling)
+        self._estimator = cache(partial(self.estimator, profiling))
+        self._key = self.estimator.__name__, profiling.key, self._samples(profiling)
+        outputs = self._estimated_outputs(profiling, is_profiling=True)
+        self._classifier = MembershipClassifier(outputs, profiling, member, self.uses_label)
+
+    def score(self, target: PowerEvidence) -> Array:
+        return self._classifier.log_odds(self._estimated_outputs(target), target)
+
+    def _estimated_outputs(self, evidence: PowerEvidence, is_profiling: bool = False) -> Array:
+        """Return the estimator's outputs. They use no membership, so the controls reuse them."""
 
         def compute() -> Arrays:
             estimator = self._estimator()
-            return {"outputs": estimator.fitted, "remark": np.array(estimator.remark)}
+            outputs = estimator.fitted if is_profiling else estimator.predict(evidence)
+            return {"outputs": outputs, "remark": np.array(estimator.remark)}
 
-        found = profiling.cached("outputs", self._key, compute)
+        found = evidence.cached("outputs", (self._key, is_profiling), compute)
         self.remark = str(found["remark"])
-        self._classifier = MembershipClassifier(
-            found["outputs"], profiling, member, self.uses_label
-        )
-
-    def score(self, target: PowerEvidence) -> Array:
-        found = target.cached(
-            "outputs", self._key, lambda: {"outputs": self._estimator().predict(target)}
-        )
-        return self._classifier.log_odds(found["outputs"], target)
+        return found["outputs"]
 
     def _samples(self, profiling: PowerEvidence) -> slice:
         """Return the samples that the estimator is given."""

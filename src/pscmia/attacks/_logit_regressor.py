@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 from pscmia._arrays import Array
 from pscmia._seeds import generator
 from pscmia.attacks._evidence import Evidence, PowerEvidence, ProfilingEvidence
-from pscmia.attacks._references import Usual, centred, difficulty, margins
+from pscmia.attacks._references import ReferenceStatistic, centred, difficulty, margins
 from pscmia.sca import ClassFeatures, PcaFeatures, find_loops
 from pscmia.traces import Traces
 
@@ -109,7 +109,10 @@ class LogitRegressor:
         return self._apply(traces, self._priors(target, extra))
 
     def _priors(self, evidence: Evidence, extra: Sequence[Array]) -> list[Array]:
-        return [difficulty(evidence)[..., : Usual.LOGIT_DEVIATION + 1] / self._unit, *extra]
+        return [
+            difficulty(evidence)[..., : ReferenceStatistic.LOGIT_DEVIATION + 1] / self._unit,
+            *extra,
+        ]
 
     def _inputs(self, block: Array, rng: np.random.Generator | None = None) -> Array:
         """Return the features, and three columns for the class's place in the loop."""

@@ -21,10 +21,8 @@ from pscmia.attacks._logit_regressor import Output
 _Weights: TypeAlias = dict[str, tuple[jax.Array, jax.Array]]
 _Loss: TypeAlias = Callable[..., jax.Array]
 
-_REGRESSOR_WIDTH, _CODE_WIDTH, _CLASSIFIER_WIDTH = 64, 32, 24
-_REGRESSOR_STEPS, _ITERATIONS_A_BATCH, _REGRESSOR_EPOCHS = 2500, 320, 30
-_CLASSIFIER_STEPS, _CLASSIFIER_RECORDS, _CLASSIFIER_EPOCHS = 1000, 64, 12
-_UNSHUFFLER_WIDTH, _UNSHUFFLER_STEPS = 96, 4000
+_REGRESSOR_WIDTH, _CODE_WIDTH, _CLASSIFIER_WIDTH, _UNSHUFFLER_WIDTH = 64, 32, 24, 96
+_ITERATIONS_A_BATCH = 320
 _BLOCK = 256
 # The regressor and the unshuffler both predict two values, and the logarithms of their errors.
 _VALUES, _LOG_ERRORS = slice(0, 2), slice(2, 4)
@@ -92,10 +90,12 @@ def fit_unshuffler(iterations: Array, truth: Array, seed: int) -> Callable[..., 
     return partial(_in_blocks, _unshuffle, weights)
 
 
-def fit_classifier(classes: Array, focus: Array, member: Array, seed: int) -> Callable[..., Array]:
-    """Learn membership from features (n, classes, k), and `focus` (n, classes) on one class.
+def fit_classifier(
+    classes: Array, class_weights: Array, member: Array, seed: int
+) -> Callable[..., Array]:
+    """Learn membership from features (n, classes, k), and `class_weights` (n, classes).
 
-    The result gives the log-odds (n,).
+    The weights pick the class that the record is judged by. The result gives the log-odds (n,).
     """
     width = _CLASSIFIER_WIDTH
     shapes = {
@@ -104,7 +104,7 @@ def fit_classifier(classes: Array, focus: Array, member: Array, seed: int) -> Ca
         "all": (3 * width, width),
         "out": (width, 1),
     }
-    data = classes, focus, member.astype(np.float32)
+    data = classes, class_weights, member.astype(np.float32)
     weights = _train(_classifier_loss, shapes, data, _CLASSIFIER, seed, _CLASSIFIER_BATCH)
     return partial(_in_blocks, _classify, weights)
 
@@ -202,17 +202,21 @@ def _regress(weights: _Weights, iterations: jax.Array, prior: jax.Array) -> jax.
 
 
 @jax.jit
-def _classify(weights: _Weights, classes: jax.Array, focus: jax.Array) -> jax.Array:
+def _classify(weights: _Weights, classes: jax.Array, class_weights: jax.Array) -> jax.Array:
     dense, silu = partial(_dense, weights), jax.nn.silu
     code = silu(dense("code", silu(dense("class", classes))))
-    summary = jnp.concatenate([(code * focus[..., None]).sum(axis=1), _pooled(code)], axis=-1)
+    summary = jnp.concatenate(
+        [(code * class_weights[..., None]).sum(axis=1), _pooled(code)], axis=-1
+    )
     return dense("out", silu(dense("all", summary)))[:, 0]
 
 
 def _classifier_loss(
-    weights: _Weights, classes: jax.Array, focus: jax.Array, member: jax.Array
+    weights: _Weights, classes: jax.Array, class_weights: jax.Array, member: jax.Array
 ) -> jax.Array:
-    return jnp.mean(optax.sigmoid_binary_cross_entropy(_classify(weights, classes, focus), member))
+    return jnp.mean(
+        optax.sigmoid_binary_cross_entropy(_classify(weights, classes, class_weights), member)
+    )
 
 
 def _train(

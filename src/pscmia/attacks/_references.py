@@ -15,7 +15,7 @@ REFERENCES = 16
 _BLOCK = 2**17
 
 
-class Usual(IntEnum):
+class ReferenceStatistic(IntEnum):
     """The columns of `difficulty`: statistics over the reference models, for one class."""
 
     LOGIT = 0
@@ -62,7 +62,7 @@ def reference_logits(evidence: Evidence) -> ReferenceLogits:
 
 
 def difficulty(evidence: Evidence) -> Array:
-    """Return the `Usual` statistics (n, classes, 6) of the references that never saw the record."""
+    """Return each `ReferenceStatistic` (n, classes, 6), over references that never saw a record."""
     logits, unseen = reference_logits(evidence)
 
     def block(start: int) -> Array:
@@ -73,11 +73,13 @@ def difficulty(evidence: Evidence) -> Array:
         total = np.stack([(each * counts[..., None]).sum(axis=0) for each in values], axis=-1)
         mean = np.asarray(total / counts.sum(axis=0)[:, None, None], np.float32)
         firsts, seconds = (
-            [Usual.LOGIT, Usual.MARGIN],
-            [Usual.LOGIT_DEVIATION, Usual.MARGIN_DEVIATION],
+            [ReferenceStatistic.LOGIT, ReferenceStatistic.MARGIN],
+            [ReferenceStatistic.LOGIT_DEVIATION, ReferenceStatistic.MARGIN_DEVIATION],
         )
         mean[..., seconds] = np.sqrt(np.maximum(mean[..., seconds] - mean[..., firsts] ** 2, 0))
-        mean[..., Usual.LOG_PROBABILITY] = np.log(mean[..., Usual.LOG_PROBABILITY] + 1e-9)
+        mean[..., ReferenceStatistic.LOG_PROBABILITY] = np.log(
+            mean[..., ReferenceStatistic.LOG_PROBABILITY] + 1e-9
+        )
         return mean
 
     records, step = logits.shape[1], max(_BLOCK // logits[:, 0].size, 1)

@@ -50,13 +50,13 @@ def cache_windows(full: FullTrace, window: slice, models: Array) -> Iterator[Win
             summaries[rows] = summary
             typical += sums
         file.flush()
-        mean, swing = np.hsplit(averaging.T @ summaries[:, :2], 2)
-        swing[swing == 0] = 1
+        mean, std = np.hsplit(averaging.T @ summaries[:, :2], 2)
+        std[std == 0] = 1
 
         def read(origin: Array, start: int, stop: int) -> Array:
             # A map a block, since mapped pages count as the process's memory.
             block = np.memmap(file, np.float32, "r", 4 * length * start, (stop - start, length))
-            return np.asarray((block - origin[group[start:stop]]) / swing[group[start:stop]])
+            return np.asarray((block - origin[group[start:stop]]) / std[group[start:stop]])
 
         levelled, centred = (
             Traces.from_file(TraceFile(len(models), length, partial(read, origin)))

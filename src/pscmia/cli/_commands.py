@@ -51,11 +51,10 @@ app.add_typer(_traces, name="traces")
 _Select = Annotated[str | None, _option("NAME", "The array or channel, where a file has several.")]
 _Attacks = Annotated[
     list[str] | None,
-    _option(
-        "NAME",
-        "Run just this attack: adaptive, calibrated, calibrated_no_label, pscmia, poi, "
-        "timing, calibrated_logits, lira, rmia, shadow, loss, confidence, entropy, "
-        "correctness or label_only. Repeatable.",
+    typer.Option(
+        metavar="NAME",
+        help="Run just this attack, such as calibrated, pscmia or poi. An unknown name lists "
+        "them all. Repeatable.",
     ),
 ]
 _Hardenings = Annotated[

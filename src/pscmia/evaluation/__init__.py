@@ -1,4 +1,4 @@
-"""Metrics, controls and the verdict. Only this package is given the target's membership."""
+"""From scores and membership to metrics with their intervals, the verdict and the gate."""
 
 from pscmia.evaluation._balance import balanced_rows as balanced_rows
 from pscmia.evaluation._epsilon import Epsilon as Epsilon, epsilon_bound as epsilon_bound

@@ -209,7 +209,7 @@ class _Captures:
         return self._attacker.view.change(traces, self._is_target)
 
     def in_long_window(self) -> Traces:
-        return self._traces.aligned(self._chosen, self.long_window, steadied=True)
+        return self._traces.aligned(self._chosen, self.long_window, each_normalised=True)
 
     def aligned(self) -> Traces:
         return self._traces.aligned(self._chosen, winsorised=True)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pscmia.attacks import AnyAttack, Pscmia, Sees, Usual, difficulty
+from pscmia.attacks import AnyAttack, Pscmia, ReferenceStatistic, Sees, difficulty
 from pscmia.evaluation import Metrics, input_only
 from pscmia.experiment._experiment import Experiment
 
@@ -21,6 +21,8 @@ def _input_only(experiment: Experiment) -> Metrics:
     rows, evaluated = experiment.records.rows, experiment.evaluated
     usual = difficulty(experiment.attacker.evidence(Sees.SCORES, target=True))
     margins = usual[
-        np.cumsum(experiment.scored)[evaluated] - 1, rows.label[evaluated], Usual.MARGIN
+        np.cumsum(experiment.scored)[evaluated] - 1,
+        rows.label[evaluated],
+        ReferenceStatistic.MARGIN,
     ]
     return input_only(experiment.sample, rows.inputs[evaluated], margins)

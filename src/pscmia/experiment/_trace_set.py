@@ -137,17 +137,17 @@ class TraceSet:
         span: slice = slice(None),
         *,
         winsorised: bool = False,
-        steadied: bool = False,
+        each_normalised: bool = False,
     ) -> Traces:
         """Return the samples `span` of the `chosen` traces, aligned and at one level.
 
-        That level is each model's. If the bench wanders, `steadied` brings each trace to it by
-        itself, and so also removes any leak in a trace's overall level.
+        That level is each model's. If the bench wanders, `each_normalised` brings each trace to it
+        by itself, and so also removes any leak in a trace's overall level.
         """
         alignment = self.alignment
         starts, filling = alignment.starts[chosen] + (span.start or 0), alignment.filling[span]
         gain, offset = alignment.gain[chosen], alignment.offset[chosen]
-        if steadied:
+        if each_normalised:
             gain, offset = alignment.own_gain[chosen], alignment.own_offset[chosen]
         limits = alignment.limits[:, span] if winsorised else None
         return self.load(chosen).changed(

@@ -82,5 +82,5 @@ def _check_fit(chip: Chip, flash: int, ram: int, qualifier: str) -> None:
         if needed > available:
             raise InputError(
                 f"the model needs {qualifier}{needed:,} bytes of {name} and the {chip.name} has "
-                f"{available:,}{remark}; use smaller layers or a larger board, up to cortex-m4"
+                f"{available:,}{remark}; use smaller layers or, if there is one, a larger board"
             )

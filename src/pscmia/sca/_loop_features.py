@@ -115,11 +115,11 @@ class LoopFeatures:
             gain, tail = _BOARD_SPREAD * rng.standard_normal((2, len(block), 1, 1), np.float32)
         for around, whitening in zip(self._around(block, places), self._whitenings, strict=True):
             if rng is not None:
-                swing = around - whitening.mean.mean()
+                std = around - whitening.mean.mean()
                 tails = scipy.signal.lfilter(
-                    np.array([0.2], np.float32), np.array([1, -0.8], np.float32), swing
+                    np.array([0.2], np.float32), np.array([1, -0.8], np.float32), std
                 )
-                around = around + gain * swing + 2 * tail * tails
+                around = around + gain * std + 2 * tail * tails
             parts.append(whitening.apply(around))
         times = np.clip((_times(places) - self._time_mean) / self._time_spread, -5, 5)
         return np.concatenate([*parts, times], axis=-1, dtype=np.float32)

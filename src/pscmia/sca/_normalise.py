@@ -4,8 +4,8 @@ import numpy as np
 
 from pscmia._arrays import Array
 
-# A trace counts towards its model's level if its swing and its mean are within so much of the
-# median trace's, as a share of that swing.
+# A trace counts towards its model's level if its standard deviation and its mean are this close
+# to the median trace's, as a share of that deviation.
 _TYPICAL = 0.25
 # On a steady bench, nearly all are within so much.
 _STEADY = 0.05
@@ -14,7 +14,7 @@ _STEADY = 0.05
 _RANGES = 1.5
 
 
-def normalise_each_model(mean: Array, swing: Array, models: Array) -> tuple[Array, Array]:
+def normalise_each_model(mean: Array, std: Array, models: Array) -> tuple[Array, Array]:
     """Return a gain and an offset a trace, from each trace's `mean` and standard deviation.
 
     Those two follow the code and not the data, and a model's traces share one gain and one offset:
@@ -24,36 +24,36 @@ def normalise_each_model(mean: Array, swing: Array, models: Array) -> tuple[Arra
     """
     group = np.unique(models, return_inverse=True)[1]
     own = [group == number for number in range(group.max() + 1)]
-    mean, swing = np.array([_level(mean[rows], swing[rows]) for rows in own]).T
-    gain = swing[group[0]] / swing
+    mean, std = np.array([_level(mean[rows], std[rows]) for rows in own]).T
+    gain = std[group[0]] / std
     return gain[group], (mean[group[0]] - gain * mean)[group]
 
 
 def normalise_each_trace(
-    mean: Array, swing: Array, gain: Array, offset: Array
+    mean: Array, std: Array, gain: Array, offset: Array
 ) -> tuple[Array, Array]:
     """Return a gain and an offset for each trace by itself, given those of its model.
 
     Where the bench is steady, they are those. A trace's own would then only add noise.
     """
-    mean, swing = gain * mean + offset, gain * swing
-    usual_mean, usual_swing = np.median(mean), np.median(swing)
-    wander = np.maximum(np.abs(mean - usual_mean), np.abs(swing - usual_swing)) / usual_swing
+    mean, std = gain * mean + offset, gain * std
+    usual_mean, usual_std = np.median(mean), np.median(std)
+    wander = np.maximum(np.abs(mean - usual_mean), np.abs(std - usual_std)) / usual_std
     if np.quantile(wander, 0.95) < _STEADY:
         return gain, offset
-    correction = usual_swing / swing
+    correction = usual_std / std
     return gain * correction, (offset - mean) * correction + usual_mean
 
 
-def _level(mean: Array, swing: Array) -> tuple[float, float]:
-    """Return a model's usual mean and swing, as averages over its typical traces."""
+def _level(mean: Array, std: Array) -> tuple[float, float]:
+    """Return a model's usual mean and deviation, as averages over its typical traces."""
 
     def typical(values: Array) -> float:
         distance = np.abs(values - np.median(values))
-        limit = max(_TYPICAL * np.median(swing), 5 * np.median(distance))
+        limit = max(_TYPICAL * np.median(std), 5 * np.median(distance))
         return float(values[distance <= limit].mean())
 
-    return typical(mean), typical(swing)
+    return typical(mean), typical(std)
 
 
 def winsorising_limits(examples: Array) -> Array:

@@ -34,10 +34,10 @@ from pscmia.run import (
 from pscmia.shadows import Plan, References
 from pscmia.stages._analyze import analyze_experiment
 from pscmia.stages._capture import capture_emulated
-from pscmia.stages._layout import check_samples
 from pscmia.stages._measure import capture_measured, chipwhisperer
 from pscmia.stages._prepare import prepare_folder
 from pscmia.stages._result import AuditResult
+from pscmia.stages._sample_columns import check_samples
 from pscmia.traces import Traces
 
 _Path: TypeAlias = str | os.PathLike[str]

@@ -104,6 +104,9 @@ class _Job:
         self._folder, self._model, self._inputs = folder, model, inputs
         self._repeats, self._before = settings.repeats, BOARDS[settings.board].window + MARGIN
         self.key = measurement_key(folder.read(firmware_file(model)), inputs, self._repeats)
+        # A restored ELF file may differ in its symbols, and its traces keep their place.
+        if (held := folder.manifest.capture) and held.source == "measured":
+            self.key = held.stores[model]
         self._path = folder.store_path(model, self.key)
         self._singles = SingleCaptures(self._path.with_suffix(SINGLES), len(inputs))
         self._singles.recover(self._repeats, self._before, self._before + MARGIN)
@@ -187,7 +190,7 @@ class _Job:
 
     @staticmethod
     def _unclipped(shoot: Callable[[], Shot]) -> Shot:
-        """Capture until no sample clips. A record that always clips is stored, and left out later."""
+        """Capture until no sample clips. A record that always clips is left out later."""
         shots = (retried(shoot) for _ in range(MOST_TRIES))
         for shot in shots:
             if np.isfinite(shot.trace).all():

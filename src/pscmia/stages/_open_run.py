@@ -55,6 +55,11 @@ class Run:
         return Rows.of(self._folder).inputs
 
     @property
+    def logits(self) -> Array:
+        """The float logits of each record's model (records, classes)."""
+        return Rows.of(self._folder).logits
+
+    @property
     def traces(self) -> Traces:
         """The mean of each record's captures, as they are stored and before alignment."""
         models = self.records.model.to_numpy(str)

@@ -102,6 +102,10 @@ def restore(
         logits = [float_logits(graph(e.model), plan.data.x[e.records]) for e in plan.partitions]
         files |= record_files(plan, logits)
     same = {name: files[name] for name in lacking if folder.wrote(name, files[name])}
+    # Another release names its symbols differently, but the flash's content can be confirmed.
+    for model in (each for each in models if firmware_file(each) in lacking):
+        if folder.wrote(hex_file(model), files[hex_file(model)]):
+            same[firmware_file(model)] = files[firmware_file(model)]
     # Another machine or release rounds the logits differently, but the inputs can be confirmed.
     if INPUTS in lacking and INPUTS not in same:
         rows, capture = Rows(**npz_arrays(files[INPUTS])), folder.manifest.capture
