@@ -304,13 +304,13 @@ def all_from_an_earlier_prepare(audit, rng):
     audit.traces = audit.traces[rng.permutation(len(audit.traces))]
 
 
-@_into(PREPARED_SLIPS)
+@_into(TRACE_SLIPS)
 def records_sorted_without_the_traces(audit, rng):
     by = ["model", rng.choice(["record", "label"])]
     audit.records = audit.records.sort_values(by, kind="stable")
 
 
-@_into(PREPARED_SLIPS)
+@_into(TRACE_SLIPS)
 def targets_member_column_sorted_alone(audit, rng):
     audit.records.loc[audit.target, "member"] = rng.permutation(audit.records.member[audit.target])
 

@@ -391,3 +391,17 @@ def test_padding_is_not_taken_for_a_coarse_scope(analyze, quiet):
     quiet.traces = np.pad(quiet.traces, ((0, 0), (0, 1400)))
     result = analyze(quiet)
     assert "resolution" not in " ".join([result.reason, *result.notes])
+
+
+@pytest.mark.parametrize("by", ["label", "record"])
+def test_sorted_records_need_their_order_of_capture(analyze, quiet, rng, by):
+    quiet.records = quiet.records.assign(record=rng.permutation(5000)[:1200], acquired=range(1200))
+    quiet.keep(np.lexsort((quiet.records[by], quiet.records.model)))
+    assert_cleared(analyze(quiet))
+    del quiet.records["acquired"]
+    assert_withheld(analyze(quiet), "give the order of capture")
+
+
+def test_shadows_that_leak_beside_a_target_that_does_not_are_no_all_clear(analyze, leaking, rng):
+    slips.targets_member_column_sorted_alone(leaking, rng)
+    assert_withheld(analyze(leaking), "Check the target's member column")

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from pscmia.attacks import ATTACKS, DEFAULT_ATTACKS, Sees
+from pscmia.attacks import ATTACKS, DEFAULT_ATTACKS, PointsOfInterest, Sees
+from pscmia.data import TARGET
 from pscmia.evaluation import (
     Finding,
     Metrics,
@@ -85,9 +86,26 @@ def _missed_leak_control(
                 f"{name} reaches an AUC of {found.auc:.3f}, and finds {found.tpr_at_1pct_fpr:.1%} "
                 f"at 1% FPR, {remedy}",
             )
+    # A prepared run knows its own split, and has other checks of how well its shadows match.
+    if not experiment.has_models and not experiment.folds:
+        found = _among_shadows(experiment).run(PointsOfInterest())
+        if found.auc_ci[0] > highest_auc(power_attacks)[1] and found.auc > claim:
+            return PositiveControl(
+                False,
+                f"The shadows leak, with an AUC of {found.auc:.3f}, and the target seems not to. "
+                "Check the target's member column. If it is right, train the shadows as the "
+                "target was trained.",
+            )
     return PositiveControl(
         True, "A cross-validation within the target's own traces finds no more than the attacks."
     )
+
+
+def _among_shadows(experiment: Experiment) -> Experiment:
+    """Return the experiment that cross-validates within the shadows' rows, as if of one model."""
+    model = np.where(experiment.is_target, "unused", TARGET)
+    rows = replace(experiment.records.rows, model=model, record=experiment.record_numbers)
+    return replace(experiment, records=experiment.records._replace(rows=rows), within_target=True)
 
 
 def _other_routes(

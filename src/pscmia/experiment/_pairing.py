@@ -8,7 +8,7 @@ import scipy
 from pscmia._arrays import Array
 from pscmia.evaluation import PositiveControl
 from pscmia.experiment._experiment import Experiment
-from pscmia.experiment._wrong_pairings import wrong_pairings
+from pscmia.experiment._wrong_pairings import looks_sorted, wrong_pairings
 from pscmia.sca import predict_from_best_samples, standardised
 
 # In standard errors. Many comparisons are made, and a sound audit must pass them all.
@@ -83,6 +83,13 @@ def records_control(experiment: Experiment) -> PositiveControl:
                     f"The traces of {model} do not belong to their rows: they show the class or "
                     f"the membership of {slip}. Pair each trace with its own row.",
                 )
+    if control.caveat and looks_sorted(experiment.records):
+        return PositiveControl(
+            False,
+            "The records are sorted by class or by record, and nothing confirms that the traces "
+            "are too. If each trace is that of its row, give the order of capture in a column "
+            "`acquired`.",
+        )
     return control
 
 

@@ -7,6 +7,8 @@ import numpy as np
 from natsort import index_natsorted
 
 from pscmia._arrays import Array
+from pscmia.data import TARGET
+from pscmia.run import Records
 
 _MOST_LAG = 10
 
@@ -37,3 +39,16 @@ def wrong_pairings(models: Array, records: Array, acquired: Array) -> Iterator[t
 
 def _as_text(rows: Array, first: int) -> Array:
     return np.asarray(rows[np.argsort((np.arange(len(rows)) + first).astype(str))])
+
+
+def looks_sorted(records: Records) -> bool:
+    """Return whether the target's rows seem sorted afterwards, with no order of capture given."""
+    # Without a column `acquired`, its values are the rows' numbers.
+    if records.acquired.dtype.kind != "i":
+        return False
+    rows = records.rows.take(records.rows.model == TARGET)
+    classes = len(np.unique(rows.label))
+    is_by_class = classes > 1 and np.count_nonzero(np.diff(rows.label)) < classes
+    # Numbers that merely count the rows were given after the capture.
+    steps = np.diff(rows.record) if rows.record.dtype.kind == "i" else np.zeros(1)
+    return bool(is_by_class or (steps.min(initial=0) >= 0 and (steps > 1).mean() > 0.25))
