@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pscmia.attacks import ATTACKS, DEFAULT_ATTACKS, PointsOfInterest, Sees
+from pscmia.attacks import ATTACKS, DEFAULT_ATTACKS, PointsOfInterest, Sees, runs_without_models
 from pscmia.data import TARGET
 from pscmia.evaluation import (
     Finding,
@@ -118,7 +118,7 @@ def _other_routes(
     names = ("poi", "timing") if np.ptp(starts) else ("poi",)
     for name in DEFAULT_ATTACKS:
         kind = ATTACKS[name]
-        can_run = kind.sees == Sees.POWER and (experiment.has_models or not kind.needs_models)
+        can_run = kind.sees == Sees.POWER if experiment.has_models else runs_without_models(kind)
         if can_run and name not in power_attacks and (name != "timing" or name in names):
             yield experiment, name, f"and was not among them. Add --attack {name}."
     within = replace(experiment, within_target=True)

@@ -139,9 +139,10 @@ class Attacker:
 
     def profiling_evidence(self) -> ProfilingEvidence:
         """Return the traces of the profiling rows, with their models' logits."""
-        rows = self.rows.take(self.split.profiling)
+        logits = self.rows.logits[self.split.profiling]
 
         def integer_logits() -> Array:
+            rows = self.rows.take(self.split.profiling)
             integers = np.empty(rows.logits.shape, np.int32)
             for model in np.unique(rows.model):
                 own = rows.model == model
@@ -149,7 +150,7 @@ class Attacker:
             return integers
 
         power = vars(self.power_evidence(target=False))
-        return ProfilingEvidence(**power, logits=rows.logits, integer_logits=integer_logits)
+        return ProfilingEvidence(**power, logits=logits, integer_logits=integer_logits)
 
     def predicted_labels(self, model: str, inputs: Array) -> Array:
         """Return what a model's firmware answers to `inputs`."""

@@ -69,9 +69,7 @@ def records_control(experiment: Experiment) -> PositiveControl:
         # Beyond the class, since a sorted file that is one row late still has the right one.
         truth = standardised(targets[own], rows.label[own] * has_models)
         readings[model] = _agreement(experiment, own, truth)
-    overall = np.mean(
-        [e.products[:, : targets.shape[1]].mean(axis=0) for e in readings.values()], 0
-    )
+    overall = np.mean([each.products.mean(axis=0) for each in readings.values()], axis=0)
     best = np.argsort(-overall)[:_BEST_TARGETS]
     agreements = {m: e._replace(products=e.products[:, best].mean(1)) for m, e in readings.items()}
     control = _compared(agreements, rows.label, has_models)

@@ -76,9 +76,8 @@ def trace_weaknesses(experiment: Experiment, excess: Array) -> Iterator[str]:
         )
     (rows, classes, membership, *_), labels = experiment.records, experiment.sample.labels
     members = rows.label[experiment.is_target & (membership == 1)]
-    unevaluated = members[~np.isin(members, labels)]
-    if len(labels) and len(unevaluated) > _MOST_LEFT_OUT * len(members):
-        yield unevaluated_classes([classes[label] for label in np.unique(unevaluated)])
+    if len(labels):
+        yield from unevaluated_classes(np.bincount(members), labels, classes)
     pairs = np.unique(np.stack([alignment.checksum, records])[:, experiment.usable], axis=1)
     if (copies := pairs.shape[1] - len(np.unique(pairs[0]))) > _MOST_COPIES * pairs.shape[1]:
         yield (
@@ -87,12 +86,15 @@ def trace_weaknesses(experiment: Experiment, excess: Array) -> Iterator[str]:
         )
 
 
-def unevaluated_classes(names: Sequence[str]) -> str:
-    """Return the weakness of an audit that evaluates none of these classes' many members."""
-    return (
-        f"Many members are in classes that have no non-member to compare with: {', '.join(names)}. "
-        "Add such records, or check that both sides spell each class alike."
-    )
+def unevaluated_classes(members: Array, evaluated: Array, classes: Sequence[str]) -> Iterator[str]:
+    """Yield a weakness if many `members`, counted by class, have none of the `evaluated` labels."""
+    lacking = np.setdiff1d(np.flatnonzero(members), evaluated)
+    if members[lacking].sum() > _MOST_LEFT_OUT * members.sum():
+        names = ", ".join(classes[label] for label in lacking)
+        yield (
+            f"Many members are in classes that have no non-member to compare with: {names}. "
+            "Add such records, or check that both sides spell each class alike."
+        )
 
 
 def _left_out(experiment: Experiment, whose: str, side: Array) -> Iterator[str]:

@@ -131,6 +131,11 @@ class Graph:
         """BitNetMCU's convolutions and pools, which run first, in sequence, channel by channel."""
         return [layer for layer in self.layers if isinstance(layer, Convolution | MaxPool)]
 
+    def has_weights_of(self, other: "Graph") -> bool:
+        """Return whether the two graphs' layers have equal weights."""
+        pairs = zip(self.weighted, other.weighted, strict=False)
+        return all(np.array_equal(ours.weights, theirs.weights) for ours, theirs in pairs)
+
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """Return the shape of each layer's output for one record, and of `INPUT`."""
         shapes = {INPUT: self.input_shape}

@@ -44,20 +44,16 @@ def load_users_shadow(path: Path, earlier: Mapping[str, Graph]) -> Graph:
             f"{path} has other layers than the target; train and convert it in the same way"
         )
     for name, other in earlier.items():
-        if all(map(np.array_equal, _weights(graph), _weights(other))):
+        if graph.has_weights_of(other):
             raise InputError(
                 f"{path} has the weights of {name}; train each shadow on its own split"
             )
     return with_scheme(graph, target.scheme)
 
 
-def _weights(graph: Graph) -> list[Array]:
-    return [layer.weights for layer in graph.weighted]
-
-
 def _outline(graph: Graph) -> object:
     kinds = [(type(layer), getattr(layer, "bits", 0)) for layer in graph.layers]
-    return kinds, list(graph.shapes().values()), [each.shape for each in _weights(graph)]
+    return kinds, list(graph.shapes().values()), [each.weights.shape for each in graph.weighted]
 
 
 def given_inputs(settings: Settings, reading: Reading, graph: Graph) -> Dataset:

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from pscmia._arrays import Array
 from pscmia.data import TARGET
 from pscmia.evaluation import Verdict
@@ -14,7 +12,6 @@ from pscmia.run import UNKNOWN, Settings
 from pscmia.shadows import Pool, is_overconfident
 
 _MOST_RELABELLED = 0.02
-_MOST_UNEVALUATED = 0.1
 
 
 def model_weaknesses(
@@ -46,10 +43,8 @@ def model_weaknesses(
             "DP-SGD, which has this effect too, set training.dp_epsilon."
         )
     if prepared.shadows:
-        trained = Pool.of(folder).wanted
-        lacking = np.setdiff1d(np.flatnonzero(trained), rows.label[experiment.is_target])
-        if trained[lacking].sum() > _MOST_UNEVALUATED * trained.sum():
-            yield unevaluated_classes([prepared.classes[label] for label in lacking])
+        trained, captured = Pool.of(folder).wanted, rows.label[experiment.is_target]
+        yield from unevaluated_classes(trained, captured, prepared.classes)
     if prepared.shadows and not prepared.shadows.matched:
         yield (
             f"The shadows' accuracy is {100 * prepared.shadows.gap:.1f} points from the target's, "

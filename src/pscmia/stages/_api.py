@@ -163,7 +163,8 @@ def analyze(
 
 
 def _keep_imported_report(folder: RunFolder) -> None:
-    if folder.is_own(REPORT_JSON) and (file := read_report(folder.read(REPORT_JSON)).traces.file):
+    may_hold_one = folder.manifest.has_imported_traces and folder.is_own(REPORT_JSON)
+    if may_hold_one and (file := read_report(folder.read(REPORT_JSON)).traces.file):
         raise InputError(
             f"{folder.path} holds the report of the measured traces {file}, which an emulated "
             "audit will not replace; use another --out, or `pscmia analyze --traces` again"

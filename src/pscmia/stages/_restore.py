@@ -57,8 +57,7 @@ def describes(folder: RunFolder, plan: Plan) -> bool:
         return False
     for model, graph in plan.given.items():
         stored = folder.graph(model) if folder.is_own(model_file(model)) else graph
-        weights = ([layer.weights for layer in each.weighted] for each in (stored, graph))
-        if not all(map(np.array_equal, *weights)):
+        if not stored.has_weights_of(graph):
             return False
     rows = _rows(plan, np.empty(0))
     if folder.is_own(INPUTS) and not np.array_equal(Rows.of(folder).inputs, rows.inputs):
@@ -86,6 +85,7 @@ def restore(
             return folder.graph(model)
         return provide_models(plan, folder.cache, executor).trained[models.index(model)].graph
 
+    @cache
     def firmware(model: str) -> Firmware:
         if folder.is_own(firmware_file(model)):
             return folder.firmware(model)
