@@ -54,6 +54,20 @@ def generated(elf, network, *flags):
     return link(elf, ["generated.c"], flags)
 
 
+def on_xmega(elf, graph, *flags, chip="atxmega128d4"):
+    """Build an application on a float32 `perceptron`, whose constants stay in the flash."""
+    arrays = {
+        f"{kind}{at}": getattr(layer, kind).ravel().tolist()
+        for at, layer in enumerate(graph.weighted)
+        for kind in ("weights", "bias")
+    }
+    lines = (f"const volatile __flash float {name}[] = {{{str(e)[1:-1]}}};" for name, e in arrays.items())
+    (elf.parent / "network.h").write_text("\n".join(lines))
+    command = [tool("avr-gcc"), f"-mmcu={chip}", "-Os", "-gdwarf-2", f"-I{elf.parent}", *flags]
+    subprocess.run([*command, SOURCES / "xmega.c", "-o", elf], check=True)
+    return elf
+
+
 def perceptron(*, floats, softmax=False):
     """Return a TFLite file of 40 inputs, 24 hidden values and 2 outputs."""
     from tflite_models import Model

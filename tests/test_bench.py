@@ -38,7 +38,7 @@ def test_the_constants_are_those_that_the_real_traces_give(name):
 def test_a_pulse_has_the_stated_height_and_decay():
     activity = np.zeros((400, 2), np.uint8)
     quiet = LEAKAGE.waveform(activity)
-    np.testing.assert_allclose(quiet[:4], 512 + np.array(LEAKAGE.clock), atol=1e-3)
+    np.testing.assert_allclose(quiet[:4], LEAKAGE.mid_scale + np.array(LEAKAGE.clock), atol=1e-3)
     activity[300] = 10, 2
     pulse = (LEAKAGE.waveform(activity) - quiet)[1199:1208]
     height = 10 * LEAKAGE.data_gain + 2 * LEAKAGE.fetch_gain
@@ -58,10 +58,24 @@ def test_noise_has_the_stated_size_and_memory_and_is_new_in_each_capture():
     assert abs((noise[1:] * noise[:-1]).mean()) < 0.03
 
 
-def test_the_adc_clips_at_10_bits():
-    wave = np.repeat(np.float32([-50, 2000]), 8)
+def test_the_adc_clips_at_11_bits():
+    wave = np.repeat(np.float32([-50, 3000]), 8)
     codes = LEAKAGE.digitise(wave, np.zeros(1, int), 16, np.ones(1, np.uint64))
-    assert codes.tolist() == [[0] * 8 + [1023] * 8]
+    assert codes.tolist() == [[0] * 8 + [2047] * 8]
+
+
+def test_a_burst_that_switches_every_fetched_bit_is_not_clipped():
+    activity = np.zeros((600, 2), np.uint8)
+    activity[300:400] = 16
+    waveform = BOARDS["xmega"].leakage.waveform(activity)
+    assert 0 < waveform.min() < waveform.max() < 2047
+
+
+def test_the_most_repeats_fit_a_stored_sample():
+    graph = with_random_weights(fully_connected((16,), (8,), 3))
+    scope = EmulatedSource(build_firmware(graph, BOARDS["xmega"]), profiling=False)
+    few, most = (scope.capture_end(random_inputs(graph, 1), np.arange(1), n).codes for n in (8, 64))
+    assert np.corrcoef(few[0], most[0])[0, 1] > 0.99
 
 
 @pytest.fixture(scope="module", params=PHYSICAL)
@@ -79,7 +93,7 @@ def test_a_trace_depends_on_its_own_input_and_seed_alone(setting):
     )
     np.testing.assert_array_equal(forwards.codes, backwards.codes[::-1])
     assert forwards.ends is None
-    assert 0 < forwards.codes.min() < forwards.codes.max() < 5 * 1023
+    assert 0 < forwards.codes.min() < forwards.codes.max() < 5 * 2047
 
 
 def test_repeats_are_aligned_before_they_are_averaged(setting):

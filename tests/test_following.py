@@ -68,7 +68,7 @@ def test_a_window_is_followed_whatever_its_polarity_gain_and_end():
     firmware, model = surveyed()
     traces, edges = captured(firmware, model)
     direct = LoopReader.of_stretches(model, traces, edges, 4)
-    changed = np.pad((512 - np.float32(traces)) / 3000, ((0, 0), (0, 2001)), "reflect")[:, :-1998]
+    changed = np.pad((1024 - np.float32(traces)) / 3000, ((0, 0), (0, 2001)), "reflect")[:, :-1998]
     window = LoopReader.of_window(model, changed, 4, direct.layout)
     assert np.abs(window.features(changed) - direct.features(traces)).mean() < 0.3
 

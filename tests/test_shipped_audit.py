@@ -8,7 +8,16 @@ import bincopy
 import numpy as np
 import pytest
 from helpers import contents
-from shipped import SOURCES, exported, generated, has_newlib, interpreted, memorised, perceptron
+from shipped import (
+    SOURCES,
+    exported,
+    generated,
+    has_newlib,
+    interpreted,
+    memorised,
+    on_xmega,
+    perceptron,
+)
 
 import pscmia
 from pscmia import InputError
@@ -172,6 +181,38 @@ def test_an_int8_network_with_multipliers_of_its_own_keeps_its_scales(codes, tmp
     assert shadow.weighted[0].weights.tobytes() in (run / "firmware/shadow1.elf").read_bytes()
 
 
+@pytest.mark.parametrize(
+    "flags", [["-DRESULT=long"], ["-DRESULT=char"], ["-DRESULT=int", "-DUNCALLED"]]
+)
+def test_an_xmega_returns_its_class_in_any_integer_type(floats, flags, tmp_path):
+    graph, inputs = load_model(floats["model"]), np.load(floats["data"])["x"][:12]
+    given = OWN_RUNTIME | {"output": "return", "model_file": floats["model"], "skip": "log_*"}
+    result = pscmia.infer(on_xmega(tmp_path / "app.elf", graph, *flags), inputs, **given)
+    np.testing.assert_array_equal(result.outputs.ravel(), predicted_labels(graph, inputs))
+    assert result.firmware.skipped == ("log_result",)
+
+
+def test_an_xmega_application_is_audited_on_the_xmegas_bench(floats, tmp_path):
+    graph = load_model(floats["model"])
+    elf = on_xmega(tmp_path / "app.elf", graph, "-DRESULT=char")
+    result = pscmia.audit(**floats, **OWN_RUNTIME, firmware=elf, out=tmp_path / "run")
+    assert (result.verdict, result.firmware.core) == ("leaks", "AVR XMEGA")
+    assert not result.traces.left_out
+    assert "borrowed from the ATxmega128D4" in " ".join(result.notes)
+    assert not any(each.name.startswith("0x") for each in result.localization.functions)
+    assert pscmia.open_run(result.path).settings.board == "xmega"
+    with pytest.raises(InputError, match="whose run-times need --model"):
+        pscmia.infer(elf, np.zeros((1, 40)))
+    small = on_xmega(tmp_path / "small.elf", graph, "-DRESULT=char", chip="atxmega32d4")
+    with pytest.raises(InputError, match="only XMEGAs with 128 KB"):
+        pscmia.infer(small, np.zeros((1, 40)))
+
+
+def test_a_board_that_is_not_the_firmwares_is_refused(planted, tmp_path):
+    with pytest.raises(InputError, match="both say what the chip is"):
+        pscmia.prepare(**planted[0], board="xmega", out=tmp_path / "run")
+
+
 def doubled(model):
     """Return C in which the weights are twice the model's, and so cannot be found."""
     text, steps = "", ["const float *in = features; static float hidden[24];"]
@@ -233,7 +274,6 @@ def test_shadows_that_cannot_be_patched_are_built_by_the_user(floats, tmp_path):
     [
         ({"entry": "classify"}, "entry needs --firmware"),
         ({"firmware": "app.elf"}, "--firmware needs --data"),
-        ({"firmware": "app.elf", "board": "xmega"}, "both say what the chip is"),
     ],
 )
 def test_settings_that_contradict_each_other_are_refused(settings, message, tmp_path):

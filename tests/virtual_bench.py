@@ -309,5 +309,6 @@ class VirtualScope:
         seed = self.rng.integers(2**63, size=1, dtype=np.uint64)
         starts = np.array([start - 4 * first])
         codes = bench.digitise(bench.waveform(activity), starts, samples, seed)[0].astype(np.int16)
+        codes = (codes - bench.mid_scale + 512).clip(0, 1023)
         more_bits = self.bits - 10
         return np.where(codes == 1023, (1024 << more_bits) - 1, codes << more_bits)

@@ -13,7 +13,7 @@ from pscmia.chips import Board
 from pscmia.emulator import BUDGET
 from pscmia.firmware import Bootable
 from pscmia.sca import add_repeats
-from pscmia.traces import BLOCK_TRACES, Block, Traces
+from pscmia.traces import BLOCK_TRACES, MOST_REPEATS, Block, Traces
 
 # In samples. A capture starts up to `_JITTER` late; a stored trace goes on for at least `_TAIL`
 # after the inference, and begins at least `_LEAD` before the paper's window.
@@ -78,6 +78,8 @@ class EmulatedSource:
                 starts = earliest_start + delays[group]
                 parts.append(self._leakage.digitise(waveform, starts, length, draws[group, 1]))
             captures = np.concatenate(parts) if device.is_random else parts[0]
+            # The sum of very many repeats fits 16 bits only at half the gain.
+            captures >>= int(repeats > MOST_REPEATS // 2)
             add_repeats(captures, first, last, codes[row])
             ends[row] = latest_end - delays[0] - _JITTER
         return Captured(codes, ends if self._profiling else None)

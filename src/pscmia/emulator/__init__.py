@@ -1,5 +1,6 @@
 """Run a chip's machine code, and record its switching activity cycle by cycle."""
 
+from pscmia.emulator._calls import RETURNED as RETURNED
 from pscmia.emulator._core import Core as Core
 from pscmia.emulator._events import (
     DELAYS as DELAYS,
@@ -10,7 +11,6 @@ from pscmia.emulator._events import (
 )
 from pscmia.emulator._machine import (
     BUDGET as BUDGET,
-    RETURNED as RETURNED,
     Execution as Execution,
     Machine as Machine,
     MmioPolicy as MmioPolicy,

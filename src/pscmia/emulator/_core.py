@@ -4,29 +4,16 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import Protocol, final
+from typing import final
 
 import pypcode
 
+from pscmia.emulator._calls import CallingConvention, Cpu
 from pscmia.emulator._encoding import Encoding
 from pscmia.emulator._events import USUAL_EVENTS, Events
 from pscmia.emulator._memory_map import Region
 from pscmia.emulator._pcode import Instruction, Varnode
 from pscmia.emulator._program import Program
-
-
-class Cpu(Protocol):
-    """What a `System` may do to its machine. Indexing reads and writes a register by name."""
-
-    pc: int
-
-    def __getitem__(self, register: str) -> int: ...
-
-    def __setitem__(self, register: str, value: int) -> None: ...
-
-    def word(self, address: int) -> int: ...
-
-    def set_word(self, address: int, value: int) -> None: ...
 
 
 class System:
@@ -61,20 +48,6 @@ class System:
 
     def take_interrupt(self, cpu: Cpu) -> None:
         """Enter the handler of an interrupt that is pending and enabled, if there is one."""
-
-
-@final
-@dataclass(frozen=True)
-class CallingConvention:
-    """The registers that hold a function's arguments, its return address and the stack pointer.
-
-    The first argument's register also holds the result. `code_bit` is set in return addresses.
-    """
-
-    arguments: tuple[str, ...]
-    return_address: str
-    stack_pointer: str
-    code_bit: int = 0
 
 
 @final

@@ -12,6 +12,7 @@ import numpy as np
 
 from pscmia._arrays import Array
 from pscmia._errors import EmulationError
+from pscmia.emulator._calls import RETURNED
 from pscmia.emulator._code import LOCK, code_of
 from pscmia.emulator._core import Core
 from pscmia.emulator._interface import (
@@ -41,8 +42,6 @@ from pscmia.emulator.native import interpreter
 
 # The cycles after which a run counts as stuck: seven seconds of a chip at 7.37 MHz.
 BUDGET = 50_000_000
-# Where a function that `Machine.call` entered returns to. No chip has code there.
-RETURNED = 0xEFFF_FFF0
 
 _STEP_BUDGET = 2_000_000
 # Compiled code checks the budget only in loops, and no instruction takes 64 cycles.
@@ -188,10 +187,13 @@ class Machine:
 
     def call(self, function: int, *arguments: int) -> None:
         """Let the next run begin with a call of `function`, which returns to `RETURNED`."""
-        calls, cpu = self.core.calls, self.cpu
-        for register, value in zip(calls.arguments, arguments, strict=False):
-            cpu[register] = value
-        cpu[calls.return_address], cpu.pc = RETURNED | calls.code_bit, function
+        self.core.calls.call(self.cpu, function, *arguments)
+
+    def end_at_return(self) -> int:
+        """Let the function that is about to begin return to `RETURNED`. Give its caller's place."""
+        caller = self.core.calls.return_address(self.cpu)
+        self.core.calls.set_return_address(self.cpu, RETURNED)
+        return caller
 
     def tick(self) -> bool:
         """Let the system timer expire, and return whether an interrupt's handler was entered."""
@@ -315,7 +317,7 @@ class Machine:
 
     def _has_ended(self, status: Status) -> bool:
         """Do what the interpreter has asked of the host, and return whether the run is over."""
-        cpu, pc, calls = self.cpu, self.cpu.pc, self.core.calls
+        cpu, pc = self.cpu, self.cpu.pc
         is_awaited = self._slots[Slot.UNTIL] in (pc, ANY_STOP) and pc in self._stops.values()
         if status is Status.NOT_LIFTED and self._code.lift(pc):
             return False
@@ -324,7 +326,7 @@ class Machine:
         self._count_host_call()
         if status is Status.AT_BREAKPOINT:
             self.skipped.add(pc)
-            cpu[calls.arguments[0]], cpu.pc = 0, cpu[calls.return_address] & ~1
+            self.core.calls.return_zero(cpu)
         elif status is Status.NOT_LIFTED:
             if not self.system.jump_outside(cpu):
                 raise EmulationError(f"the program jumped to {pc:#x}, where it has no instruction")

@@ -18,7 +18,7 @@ _SYMBOL = np.dtype(
         *(("info", "u1"), ("other", "u1"), ("section", "<u2")),
     ]
 )
-_OBJECT, _FUNCTION = 1, 2
+_NO_TYPE, _OBJECT, _FUNCTION = 0, 1, 2
 # Mapping symbols set instructions (Thumb's and RISC-V's) apart from literal pools and jump tables.
 _BEGINS_CODE = {"$t": True, "$x": True, "$d": False, "$a": False}
 _LONGEST_NAME = 4096
@@ -70,7 +70,10 @@ class Program:
             strings[at : at + _LONGEST_NAME].partition(b"\0")[0].decode(errors="replace")
             for at in rows["name"].tolist()
         ]
-        is_function = rows["info"] % 16 == _FUNCTION
+        # The routines of AVR's libgcc have a size, and no type.
+        is_routine = (rows["info"] % 16 == _NO_TYPE) & (rows["size"] > 0)
+        is_routine &= np.array([name.startswith("__") for name in names], bool)
+        is_function = is_routine | (rows["info"] % 16 == _FUNCTION)
         # The lowest bit of a function's address only says that it is Thumb code.
         addresses = rows["value"] & ~is_function.astype(np.uint32)
         symbols = map(

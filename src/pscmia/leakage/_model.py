@@ -14,7 +14,9 @@ from pscmia._splitmix import STEP, mix
 from pscmia.emulator import USUAL_EVENTS, Events
 
 SAMPLES_A_CYCLE = 4
-_ADC_CODES = 1 << 10
+# A code is that of the 10-bit scope on which the boards were measured. The range is twice as wide,
+# since other firmware draws larger peaks, for which a lab would turn the gain down.
+_ADC_CODES = 2 << 10
 _NORMAL_BITS = 12
 _NORMAL = np.array(
     [NormalDist().inv_cdf((index + 0.5) / 2**_NORMAL_BITS) for index in range(2**_NORMAL_BITS)],

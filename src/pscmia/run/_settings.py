@@ -35,7 +35,6 @@ from pscmia.attacks import (
 from pscmia.chips import BOARDS
 from pscmia.data import Features, Reading, Source
 from pscmia.firmware import HARDENINGS, Hardening
-from pscmia.firmware.external import LENDER
 from pscmia.leakage import BENCHES, DEFAULT_BENCH, FITTED_BENCHES, FittedBench
 from pscmia.models import ARCHITECTURES, LayerSettings, Recipe
 from pscmia.traces import MOST_REPEATS
@@ -92,7 +91,7 @@ class Settings(BaseModel):
     output: str | None = None
     skip: tuple[str, ...] = ()
     shadow_firmware: tuple[Path, ...] = ()
-    board: str = LENDER
+    board: str = "stm32f3"
     bench: str | FittedBench = DEFAULT_BENCH
     harden: tuple[str, ...] = ()
     train_size: StrictInt | None = Field(default=None, ge=1)
@@ -215,12 +214,11 @@ class Settings(BaseModel):
     @model_validator(mode="after")
     def _one_model(self) -> Self:
         for name in self._unused:
-            if getattr(self, name) != Settings.model_fields[name].default:
+            # A firmware sets the board when it is opened.
+            if name != "board" and getattr(self, name) != Settings.model_fields[name].default:
                 cause = "and --model, --firmware or layers both say what the model is"
                 if name in (*_GIVEN, *_OF_FIRMWARE):
                     cause = f"needs {'--model' if name in _GIVEN else '--firmware'}"
-                elif name == "board":
-                    cause = "and --firmware both say what the chip is"
                 raise InputError(f"the setting {name} {cause}; change either")
         if self.trained_file and not self.train and "data" not in self.model_fields_set:
             raise self.missing_members

@@ -105,7 +105,8 @@ class Plan:
         opened, elfs = None, tuple(map(read_elf, settings.shadow_firmware))
         if settings.firmware:
             opened, graph = open_target(settings, settings.firmware)
-            settings = settings.model_copy(update={"harden": settings.harden or opened.harden})
+            harden, board = settings.harden or opened.harden, opened.application.nearest_board
+            settings = settings.model_copy(update={"harden": harden, "board": board})
         else:
             graph = load_classifier(file)
             build_firmware(graph, BOARDS[settings.board], settings.hardening)

@@ -22,6 +22,8 @@ def open_target(settings: Settings, path: Path) -> tuple[Opened, Graph]:
     )
     if isinstance(opened.graph, InputError):
         raise opened.graph
+    if settings.board not in (Settings().board, opened.application.nearest_board):
+        raise InputError("--board and --firmware both say what the chip is; leave out --board")
     if settings.harden and settings.hardening != Hardening.of(opened.harden):
         raise InputError(
             f"{path} is audited as it was built; leave out --harden, or build it again from "

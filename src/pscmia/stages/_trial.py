@@ -152,7 +152,8 @@ class Trials:
     def _on_our_kernels(self, name: str, content: bytes) -> Settings:
         """Return the settings for this model in firmware that pscmia builds."""
         changes: dict[str, Any] = dict.fromkeys(_OF_FIRMWARE)
-        changes |= {"board": _LARGEST_BOARD} if self.plan.opened else {}
+        if self.plan.opened and self.plan.settings.board != "xmega":
+            changes["board"] = _LARGEST_BOARD
         model = self._stored(name + self._model.suffix, content)
         return _replaced(self.plan.settings, **changes, model=model)
 

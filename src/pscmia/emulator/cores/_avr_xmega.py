@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 
-from pscmia.emulator._core import CallingConvention, Core
+from pscmia.emulator._core import Core
 from pscmia.emulator._memory_map import Region
 from pscmia.emulator._pcode import Instruction, Op, OpList, Varnode, constant
+from pscmia.emulator.cores._avr_calls import DATA_SPACE, AvrCalls, AvrSystem
 
 # Ghidra's registers.
 _CARRY = Varnode("register", 0x80, 1)
@@ -83,7 +84,7 @@ AVR_XMEGA = Core(
     language="avr8:LE:24:xmega",
     registers=(*(f"R{n}" for n in range(26)), "Xlo", "Xhi", "Ylo", "Yhi", "Zlo", "Zhi", "SP"),
     status=tuple(f"{flag}flg" for flag in "CZNVSHTI"),
-    spaces={"codebyte": Region(0, 0x80_0000), "mem": Region(0x80_0000, 1 << 16)},
+    spaces={"codebyte": Region(0, DATA_SPACE), "mem": Region(DATA_SPACE, 1 << 16)},
     code_unit=2,
     fetch_bytes=2,
     hidden=("SKIP", "RAMPD", "RAMPX", "RAMPY", "RAMPZ", "EIND", "SREG"),
@@ -96,6 +97,7 @@ AVR_XMEGA = Core(
     ),
     refill_cycles=1,
     timing="Cycle counts are those of the manual.",
-    calls=CallingConvention(("R24",), "", "SP"),
+    calls=AvrCalls(("R25R24", "R23R22", "R21R20"), "", "SP"),
+    system=AvrSystem,
     correct=_correct,
 )

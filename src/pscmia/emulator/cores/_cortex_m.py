@@ -7,7 +7,8 @@ and M4, 2 to 12 for a division and 1 to 3 for a refill.
 from dataclasses import replace
 from functools import partial
 
-from pscmia.emulator._core import CallingConvention, Core
+from pscmia.emulator._calls import CallingConvention
+from pscmia.emulator._core import Core
 from pscmia.emulator._memory_map import Region
 from pscmia.emulator.cores import thumb
 from pscmia.emulator.cores._cortex_m4_pipeline import pipelined_cycles

@@ -9,7 +9,8 @@ from typing import final
 import numpy as np
 
 from pscmia._errors import EmulationError
-from pscmia.emulator._core import Cpu, System
+from pscmia.emulator._calls import Cpu
+from pscmia.emulator._core import System
 from pscmia.emulator._memory_map import Region
 from pscmia.emulator._program import Program
 from pscmia.emulator.cores.thumb import FPCA, REGISTERS, RESERVED

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 
-from pscmia.emulator._core import CallingConvention, Core
+from pscmia.emulator._calls import CallingConvention
+from pscmia.emulator._core import Core
 from pscmia.emulator._memory_map import Region
 from pscmia.emulator._pcode import CONTROL, Instruction, Op, OpList, Varnode, constant
 from pscmia.emulator.cores._riscv_encodings import RV32IMAC

@@ -2,7 +2,8 @@
 
 from typing import final
 
-from pscmia.emulator._core import Cpu, System
+from pscmia.emulator._calls import Cpu
+from pscmia.emulator._core import System
 
 REGISTERS = (
     *("zero", "ra", "sp", "gp", "tp", "t0", "t1", "t2", "s0", "s1"),

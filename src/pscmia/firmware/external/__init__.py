@@ -1,7 +1,6 @@
 """The firmware that ships: a user's ELF file, booted in the emulator and driven as it is."""
 
 from pscmia.firmware.external._application import (
-    LENDER as LENDER,
     Application as Application,
     Profile as Profile,
     about as about,

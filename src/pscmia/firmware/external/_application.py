@@ -12,6 +12,7 @@ from pscmia._arrays import Array
 from pscmia._errors import EmulationError, InputError
 from pscmia._parallel import parallel_map, worker_count
 from pscmia.chips import BOARDS, Board
+from pscmia.emulator.cores import AVR_XMEGA
 from pscmia.firmware._firmware import intel_hex
 from pscmia.firmware._names import function_name, functions_matching, source_name
 from pscmia.firmware.external._boot import Boot, Booted, boot
@@ -26,8 +27,6 @@ from pscmia.leakage import DEFAULT_BENCH, Bench
 from pscmia.models import Graph
 from pscmia.models.importers import compiled_form
 
-# No chip of the user's has been measured, so this board lends its bench constants and its window.
-LENDER = "stm32f3"
 _RUNTIMES: dict[RuntimeKind, Callable[[Image, Harness], Runtime]] = {
     RuntimeKind.TFLITE_MICRO: TfliteMicro,
     RuntimeKind.EXPORT: OwnExport,
@@ -61,7 +60,13 @@ class Application:
     @property
     def board(self) -> Board:
         """The bench on which it is emulated."""
-        return replace(BOARDS[LENDER], core=self.image.core, programmer=None).on_bench(self.bench)
+        own = replace(BOARDS[self.nearest_board], core=self.image.core, programmer=None)
+        return own.on_bench(self.bench)
+
+    @property
+    def nearest_board(self) -> str:
+        """The measured board that lends its bench constants and its window."""
+        return "xmega" if self.image.core is AVR_XMEGA else "stm32f3"
 
     @property
     def image(self) -> Image:

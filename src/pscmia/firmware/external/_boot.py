@@ -94,15 +94,23 @@ class _Hardware(GuessedPeripherals):
 
     machine: Machine
 
+    def __init__(self, *, looks_for_ram: bool) -> None:
+        super().__init__()
+        self._looks_for_ram = looks_for_ram
+
     def write(self, address: int, size: int, value: int) -> None:
+        if self._looks_for_ram:
+            self._ask_for_ram(address, size)
+        super().write(address, size, value)
+
+    def _ask_for_ram(self, address: int, size: int) -> None:
         machine = self.machine
-        stack = machine.cpu[machine.core.calls.stack_pointer]
+        stack = machine.core.calls.stack_top(machine.cpu)
         if abs(address - stack) < _NEAR_STACK and stack > _NEAR_STACK:
             low = max(address - _STACK_BYTES, 0)
             raise _NeedsRam(Region(low, max(stack, address + size) - low))
         if any(0 <= address + size - bank.end < SAME_MEMORY for bank in machine.memory_map.ram):
             raise _NeedsRam(Region(address, _STACK_BYTES))
-        super().write(address, size, value)
 
 
 @final
@@ -114,7 +122,9 @@ class Boot:
     ) -> None:
         self._goals, self._route, self.work_left = tuple(goals), route, work
         blamed = [each.address for each in image.program.functions if each.name in route.skip]
-        stops, self._hardware = [each.address for each in self._goals], _Hardware()
+        self._knows_all_ram = image.fixed_ram is not None
+        stops = [each.address for each in self._goals]
+        self._hardware = _Hardware(looks_for_ram=not self._knows_all_ram)
         self.machine = new_machine(image, route.more_ram, stops, self._hardware, {*skips, *blamed})
         self._hardware.machine = self.machine
         self._stack, self._calls = CallStack(image.program), image.core.calls
@@ -138,20 +148,16 @@ class Boot:
 
     def ensure_stack(self) -> None:
         """Start over with more RAM, unless there is room for the calls that an inference makes."""
-        top = self.machine.cpu[self._calls.stack_pointer]
+        if self._knows_all_ram:
+            return
+        top = self._calls.stack_top(self.machine.cpu)
         stack = Region(max(top - _STACK_BYTES, 0), min(top, _STACK_BYTES))
         if not any(bank.holds(*stack) for bank in self.machine.memory_map.banks):
             raise _NeedsRam(stack)
 
-    def end_at_return(self) -> int:
-        """Let the function that is about to begin return to `RETURNED`. Give its caller's place."""
-        cpu, register = self.machine.cpu, self._calls.return_address
-        caller, cpu[register] = cpu[register], RETURNED | self._calls.code_bit
-        return caller
-
     def finish(self, function: Symbol) -> int:
         """Run `function`, which is about to begin, until it has returned. Return its result."""
-        caller = self.end_at_return()
+        caller = self.machine.end_at_return()
         self._run(RETURNED, f"returned from {source_name(function.name)}")
         self.machine.cpu.pc = caller
         return self.argument(0)

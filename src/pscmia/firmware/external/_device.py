@@ -83,9 +83,9 @@ class ApplicationDevice(Device):
         self.load(record)
         cpu, calls, port = self.machine.cpu, self.machine.core.calls, self._ready.output
         # The user's own code may go on to change the output.
-        caller, cpu[calls.return_address] = cpu[calls.return_address], RETURNED | calls.code_bit
+        caller = self.machine.end_at_return()
         cycles = self.run(RETURNED)
-        result = cpu[calls.arguments[0]]
+        result = calls.result(cpu)
         # The status is an enumeration, which may have one byte.
         if self._harness.runtime is RuntimeKind.TFLITE_MICRO and result & 0xFF:
             raise InputError(f"its Invoke fails with the status {result & 0xFF}; fix the firmware")
@@ -93,7 +93,7 @@ class ApplicationDevice(Device):
             raw = np.array([result], "<u4").view(np.uint8)
         else:
             raw = self.machine.memory(port.address, port.size).copy()
-        if caller & ~1 != RETURNED:
+        if caller != RETURNED:
             cpu.pc = caller
             cycles += self.run(RETURNED)
         return raw, cycles
@@ -143,7 +143,8 @@ class ApplicationDevice(Device):
         except EmulationError as error:
             cpu, program = self.machine.cpu, self.machine.program
             inner = function_name(program, cpu.pc)
-            caller = program.function_at(cpu[self.machine.core.calls.return_address] & ~1)
+            link = self.machine.core.calls.link_register
+            caller = program.function_at(cpu[link] & ~1) if link else None
             outer = function_name(program, caller.address) if caller else inner
             called = f", called from {outer}" if outer != inner else ""
             raise InputError(

@@ -13,7 +13,15 @@ from elftools.elf.elffile import ELFFile
 
 from pscmia._errors import InputError
 from pscmia.emulator import Core, MemoryMap, Program, Region, Span
-from pscmia.emulator.cores import CORTEX_M0, CORTEX_M3, CORTEX_M4, CORTEX_M7, CORTEX_M33, RV32
+from pscmia.emulator.cores import (
+    AVR_XMEGA,
+    CORTEX_M0,
+    CORTEX_M3,
+    CORTEX_M4,
+    CORTEX_M7,
+    CORTEX_M33,
+    RV32,
+)
 
 _MAGIC = b"\x7fELF"
 _SUFFIXES = (".elf", ".axf", ".hex", ".ihex", ".bin", ".uf2", ".srec")
@@ -33,7 +41,11 @@ _CORTEX_M = {10: CORTEX_M3, 11: CORTEX_M0, 12: CORTEX_M0, 13: CORTEX_M4, 17: COR
 _OTHER_ARM = {16: "an Armv8-M Baseline core (M23)", 21: "an Armv8.1-M core (M55 or M85)"}
 _FPV5 = (7, 8)
 _RISCV_FLOAT_ABI = 6
-_CORES = "Cortex-M0+, M3, M4, M7 or M33, or for RV32IMC"
+# The low bits of `e_flags` are binutils' machine number. avrxmega6 and 7 have over 64 KB of flash.
+_AVR_MACHINE, _LARGE_XMEGAS = 0x7F, (106, 107)
+# An XMEGA's peripherals and EEPROM end here, and all the rest of its data space is RAM.
+_XMEGA_RAM = Region(0x80_2000, 0xE000)
+_CORES = "Cortex-M0+, M3, M4, M7 or M33, for RV32IMC or for an XMEGA"
 
 
 class Segment(NamedTuple):
@@ -64,12 +76,18 @@ class Image:
     variables: tuple[Region, ...]
     sections: dict[str, Region]
 
+    @property
+    def fixed_ram(self) -> Region | None:
+        """The RAM, where the architecture says where it lies."""
+        return _XMEGA_RAM if self.core.language == AVR_XMEGA.language else None
+
     def memory(self, more_ram: Iterable[Region] = ()) -> MemoryMap:
         """Return the memories that hold the program, its variables and `more_ram`.
 
         Every other address counts as a peripheral's.
         """
-        ram = [_rounded(each) for each in (*self.variables, *more_ram)]
+        fixed = [self.fixed_ram] if self.fixed_ram else []
+        ram = [_rounded(each) for each in (*self.variables, *more_ram, *fixed)]
         loaded = [Region(span.address, len(span.content)) for span in self.program.image]
         loaded += [Region(each.address, each.size) for each in self.segments]
         banks: list[tuple[Region, bool]] = []
@@ -136,10 +154,8 @@ def image_of(elf: bytes) -> Image:
 
 
 def _checked(content: bytes, elf: ELFFile) -> Image:
-    if elf["e_machine"] not in ("EM_ARM", "EM_RISCV") or (elf.elfclass, elf.little_endian) != (
-        32,
-        True,
-    ):
+    is_known = elf["e_machine"] in ("EM_ARM", "EM_RISCV", "EM_AVR")
+    if not is_known or elf.elfclass != 32 or not elf.little_endian:
         kind = f"{elf.elfclass}-bit {elf.get_machine_arch()}"
         raise InputError(f"it is built for {kind}; give firmware for a little-endian {_CORES}")
     if elf["e_type"] != "ET_EXEC":
@@ -188,6 +204,10 @@ def _core(elf: ELFFile) -> tuple[Core, str]:
         if elf["e_flags"] & _RISCV_FLOAT_ABI:
             raise InputError("it uses RISC-V's floating-point unit, which is not emulated")
         return RV32, RV32.name
+    if elf["e_machine"] == "EM_AVR":
+        if elf["e_flags"] & _AVR_MACHINE not in _LARGE_XMEGAS:
+            raise InputError("of the AVRs, only XMEGAs with 128 KB of flash or more are emulated")
+        return AVR_XMEGA, AVR_XMEGA.name
     # pyelftools yields a part of the length 0 for ever.
     vendors = (
         vendor

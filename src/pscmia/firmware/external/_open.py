@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from pscmia._cache import npz_bytes
 from pscmia._errors import InputError
+from pscmia.emulator.cores import AVR_XMEGA
 from pscmia.firmware._export import Exported
 from pscmia.firmware.external._application import Application, about
 from pscmia.firmware.external._boot import Route
@@ -55,6 +56,8 @@ def open_application(
             if not (model and given and entry and input and output):
                 raise InputError(f"a run-time of your own needs all of {_ALL_FOUR}")
             found, origin = given, f"the model {model.name}"
+        elif image.core is AVR_XMEGA:
+            raise InputError(f"it is built for an XMEGA, whose run-times need {_ALL_FOUR}")
         elif exports := exported_models(image):
             number = _export_number(exports, entry, given and parse_model(*given, name=str(model)))
             exported = list(exports.values())[number]

@@ -1,7 +1,7 @@
 """Any other run-time: the user names its function, its input and its output."""
 
 from collections.abc import Iterator
-from itertools import permutations
+from itertools import permutations, product
 from typing import final
 
 import numpy as np
@@ -50,7 +50,7 @@ class OtherRuntime:
 
     def start(self, boot: Boot) -> Ready:
         boot.reach(self.entry, arguments=(self._input.address or 0, self._output.address or 0))
-        boot.end_at_return()
+        boot.machine.end_at_return()
         return Ready(boot.machine.snapshot(), self._input, self._output)
 
     def patches(self, target: ModelFile, shadow: Graph) -> list[Patch] | None:
@@ -82,8 +82,8 @@ class OtherRuntime:
 
     def _places(self, values: Array) -> Iterator[int]:
         """Yield the offsets in the file at which the program holds `values`."""
-        for offset, address, size in self._image.segments:
-            skipped = -address % values.itemsize
+        # An 8-bit core aligns nothing.
+        for (offset, _, size), skipped in product(self._image.segments, range(values.itemsize)):
             count = max(size - skipped, 0) // values.itemsize
             if count < len(values):
                 continue

@@ -123,6 +123,8 @@ def _labels(port: Port, raw: Array) -> Iterator[Array]:
     elif not port.scale:
         for size in (size for size in (4, 2, 1) if size <= raw.shape[1]):
             yield raw[:, :size].copy().view(f"<u{size}")[:, 0]
+        if port.address is None:  # An AVR's short results lie in the upper half of a long one.
+            yield raw[:, 2]
 
 
 def _rounding(values: Array, expected: _Expected) -> str | None:

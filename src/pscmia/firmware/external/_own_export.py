@@ -68,7 +68,7 @@ class OwnExport:
             boot.machine.call(self._infer.address, *arguments)
         else:
             boot.reach(self.entry, arguments=arguments)
-            boot.end_at_return()
+            boot.machine.end_at_return()
             boot.reach(self._infer)
         record, seed, result = map(boot.argument, range(3))
         graph, logits = self._exported.graph, self._variable(symbols.LOGITS)

@@ -125,7 +125,7 @@ class TfliteMicro:
             boot.reach(self._invoke)
         else:
             boot.reach(self.entry, arguments=())
-        caller = boot.end_at_return()
+        caller = boot.machine.end_at_return()
         boot.reach(self._invoke)
         # The entry may run other models first.
         while (ready := self._ready(boot, boot.argument(0))) is None and self._is_one_of_several:
