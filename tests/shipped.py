@@ -61,7 +61,9 @@ def on_xmega(elf, graph, *flags, chip="atxmega128d4"):
         for at, layer in enumerate(graph.weighted)
         for kind in ("weights", "bias")
     }
-    lines = (f"const volatile __flash float {name}[] = {{{str(e)[1:-1]}}};" for name, e in arrays.items())
+    lines = (
+        f"const volatile __flash float {name}[] = {{{str(e)[1:-1]}}};" for name, e in arrays.items()
+    )
     (elf.parent / "network.h").write_text("\n".join(lines))
     command = [tool("avr-gcc"), f"-mmcu={chip}", "-Os", "-gdwarf-2", f"-I{elf.parent}", *flags]
     subprocess.run([*command, SOURCES / "xmega.c", "-o", elf], check=True)

@@ -15,7 +15,7 @@ import optax
 
 from pscmia._arrays import Array
 from pscmia._seeds import generator
-from pscmia._xla import LOOP_OPTIONS
+from pscmia._xla import compiled
 from pscmia.attacks._logit_regressor import Output
 
 type _Weights = dict[str, tuple[jax.Array, jax.Array]]
@@ -117,20 +117,22 @@ def _regressor_loss(
     return jnp.asarray(3 * fit.mean() + top.mean() / 2)
 
 
-@jax.jit
+@compiled()
 def _regress(weights: _Weights, iterations: jax.Array, prior: jax.Array) -> jax.Array:
     out, column = _regressor(weights, iterations, prior), Output.CHANCE_TO_WIN
     return out.at[..., column].set(jax.nn.softmax(out[..., column], axis=1))
 
 
-@jax.jit
-def _classify(weights: _Weights, features: jax.Array) -> jax.Array:
+def _classifier(weights: _Weights, features: jax.Array) -> jax.Array:
     dense, silu = partial(_dense, weights), jax.nn.silu
     return dense("out", silu(dense("code", silu(dense("in", features)))))[:, 0]
 
 
+_classify = compiled()(_classifier)
+
+
 def _classifier_loss(weights: _Weights, features: jax.Array, member: jax.Array) -> jax.Array:
-    return jnp.mean(optax.sigmoid_binary_cross_entropy(_classify(weights, features), member))
+    return jnp.mean(optax.sigmoid_binary_cross_entropy(_classifier(weights, features), member))
 
 
 def _train(
@@ -155,7 +157,7 @@ def _train(
     return trained
 
 
-@partial(jax.jit, static_argnums=(0, 1), compiler_options=LOOP_OPTIONS)
+@compiled(static=2, is_loop=True)
 def _descend(
     loss: _Loss, rate: float, weights: _Weights, data: tuple[jax.Array, ...], batches: jax.Array
 ) -> _Weights:

@@ -19,7 +19,7 @@ from pscmia.emulator._lift import Lifter
 from pscmia.emulator._lower import lower
 from pscmia.emulator._pcode import REFUSED, Instruction, Op, Varnode
 from pscmia.emulator._program import Span
-from pscmia.emulator._user_cache import load, store
+from pscmia.emulator._stored_code import STORED_CODE
 from pscmia.emulator.native import KINDS
 
 # Ghidra's decoder and LLVM are used by one thread at a time.
@@ -57,7 +57,7 @@ class Code:
         self.ops = np.zeros(_MOST_OPS, OP)
         self._used, self._unstored = 1, 0
         self._decoded: dict[int, Instruction] = {}
-        if stored := load("lifted", self.key):
+        if stored := STORED_CODE.load("lifted", self.key):
             self._used = len(stored["ops"])
             self.ops[: self._used] = stored["ops"]
             self.instructions[stored["numbers"]] = stored["instructions"]
@@ -115,7 +115,7 @@ class Code:
             if self._unstored >= _WORTH_STORING:
                 numbers = np.flatnonzero(self.instructions["first_op"])
                 arrays = {"instructions": self.instructions[numbers], "ops": self.ops[: self._used]}
-                store("lifted", self.key, arrays | {"numbers": numbers})
+                STORED_CODE.store("lifted", self.key, arrays | {"numbers": numbers})
                 self._unstored = 0
 
     @cached_property

@@ -12,7 +12,7 @@ from pscmia.emulator._code import LOCK, Code
 from pscmia.emulator._interface import PROFILE, Recording
 from pscmia.emulator._memory_map import MemoryMap
 from pscmia.emulator._pcode import Op, Varnode
-from pscmia.emulator._user_cache import load, store
+from pscmia.emulator._stored_code import STORED_CODE
 from pscmia.emulator.native import FUNCTION, Library, Profiled, Unit, host, object_file
 
 # Code is compiled each time that so many instructions have been interpreted: about 0.3 seconds.
@@ -53,7 +53,7 @@ class Translation:
         self._objects: dict[int, Array] = {}
         # Another thread may still be running a unit that has been replaced.
         self._libraries: list[Library] = []
-        if stored := load("compiled", self._key):
+        if stored := STORED_CODE.load("compiled", self._key):
             self._restore(dict(stored))
         self.profile["count"][0] = after
 
@@ -165,7 +165,9 @@ class Translation:
         arrays = {"members": np.array(rows, _MEMBER)}
         arrays |= {name: profile[name] for name in ("came_from", "banks")}
         self._code.store()
-        store("compiled", self._key, arrays | {str(u): each for u, each in self._objects.items()})
+        STORED_CODE.store(
+            "compiled", self._key, arrays | {str(u): each for u, each in self._objects.items()}
+        )
 
     def _restore(self, stored: dict[str, Array]) -> None:
         rows = stored.pop("members")

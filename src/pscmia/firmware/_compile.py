@@ -5,12 +5,18 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
+
+from pscmia._cache import content_key
+from pscmia._user_cache import UserCache
 from pscmia.chips import Chip
 
 SOURCES = Path(__file__).with_name("c")
+_CACHE = UserCache("firmware", ("firmware",), ("ziglang",))
 
 # Without debug information the linker strips the symbol table. Full information names host paths.
 _FLAGS = (
@@ -32,6 +38,15 @@ def compile_program(
 
     The start-up code calls `main`. `files` may be C, assembly, headers or object files.
     """
+    key = chip, flags, content_key(*chain.from_iterable(files.items()))
+    if stored := _CACHE.load("program", key):
+        return stored["elf"].tobytes()
+    elf = _built(chip, files, flags)
+    _CACHE.store("program", key, {"elf": np.frombuffer(elf, np.uint8)})
+    return elf
+
+
+def _built(chip: Chip, files: Mapping[str, bytes], flags: Sequence[str]) -> bytes:
     flash, ram = chip.flash, chip.ram
     with TemporaryDirectory(prefix="pscmia-") as temporary:
         folder = Path(temporary)

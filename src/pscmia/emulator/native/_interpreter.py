@@ -21,7 +21,7 @@ from pscmia.emulator._interface import (
     Slot,
     Status,
 )
-from pscmia.emulator._user_cache import load, store
+from pscmia.emulator._stored_code import STORED_CODE
 from pscmia.emulator.native._frame import BYTE, HALF, INT, POINTER, WORD, Frame, integer
 from pscmia.emulator.native._kinds import KINDS, OPERATIONS, Kind, evaluate
 from pscmia.emulator.native._llvm import Library, host, object_file
@@ -43,11 +43,13 @@ class Interpreter(NamedTuple):
 @cache
 def interpreter() -> Interpreter:
     """Return the interpreter. It serves every core, and is compiled once for each host."""
-    if (found := load("interpreter", host())) is None:
+    if (found := STORED_CODE.load("interpreter", host())) is None:
         module = ir.Module()
         emit_access(module)
         _Emitter(module).emit()
-        store("interpreter", host(), found := {"object": object_file(module, optimise=True)})
+        STORED_CODE.store(
+            "interpreter", host(), found := {"object": object_file(module, optimise=True)}
+        )
     library = Library(found["object"])
     run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(library.address(_FUNCTION))
     return Interpreter(run, library.address(ACCESS_FUNCTION), library)

@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from pscmia._arrays import Array
+from pscmia._xla import compiled
 from pscmia.models._graph import Convolution, Dense, Graph, MaxPool, Rescale
 from pscmia.models._recipe import Recipe
 from pscmia.models.training._convolution import chain_backward, chain_forward
@@ -170,10 +171,10 @@ def _forward(specs: tuple[_LayerSpec, ...], weights: Weights, x: jax.Array) -> j
     return x
 
 
-@partial(jax.jit, static_argnums=0)
+@compiled(static=1)
 def _predict(specs: tuple[_LayerSpec, ...], weights: Weights, inputs: jax.Array) -> jax.Array:
     return _forward(specs, weights, _preprocess(specs, inputs))
 
 
-_preprocess_jit = jax.jit(_preprocess, static_argnums=0)
-_quantised_jit = jax.jit(_quantised, static_argnums=0)
+_preprocess_jit = compiled(static=1)(_preprocess)
+_quantised_jit = compiled(static=1)(_quantised)

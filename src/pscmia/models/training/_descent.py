@@ -16,7 +16,7 @@ from jax.experimental.buffer_callback import buffer_callback
 
 from pscmia._arrays import Array
 from pscmia._errors import InputError
-from pscmia._xla import LOOP_OPTIONS
+from pscmia._xla import compiled
 from pscmia.models._recipe import TEACHER_FOLDS, Recipe
 from pscmia.models.training._privacy import noise_multiplier
 
@@ -159,7 +159,10 @@ def _run(
     else:
         batches = epoch_batches(len(inputs), recipe, rng)
         epochs = (_Epoch(*each) for each in zip(batches, steps, strict=True))
-    state, data = jax.device_put(((weights, _ADAM.init(weights)), (inputs, labels)))
+    # Outside a compiled function, JAX would compile a program for each array of zeros.
+    zeros = {name: np.zeros(each.shape, np.float32) for name, each in weights.items()}
+    moments = optax.ScaleByAdamState(np.zeros((), np.int32), zeros, zeros)
+    state, data = jax.device_put(((weights, moments), (inputs, labels)))
     for epoch in epochs:
         state = _epoch(network, state, data, epoch, hyper)
         yield state[0]
@@ -189,18 +192,18 @@ def _loss(network: Network, weights: Weights, inputs: jax.Array, labels: jax.Arr
     return jnp.mean(optax.softmax_cross_entropy_with_integer_labels(logits, labels))
 
 
-@partial(jax.jit, static_argnums=0)
+@compiled(static=1)
 def _probabilities(network: Network, weights: Weights, inputs: jax.Array) -> jax.Array:
     quantised = network.fake_quantise(network.layers, weights)
     return jax.nn.softmax(network.forward(network.layers, quantised, inputs) / _TEMPERATURE)
 
 
-@partial(jax.jit, static_argnums=0)
+@compiled(static=1)
 def _validation_loss(network: Network, weights: Weights, *data: jax.Array) -> jax.Array:
     return _loss(network, network.fake_quantise(network.layers, weights), *data)
 
 
-@partial(jax.jit, static_argnums=0, compiler_options=LOOP_OPTIONS)
+@compiled(static=1, is_loop=True)
 def _epoch(
     network: Network, state: _State, data: _Data, epoch: _Epoch, hyper: _Hyperparameters
 ) -> _State:

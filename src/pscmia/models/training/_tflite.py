@@ -6,7 +6,6 @@ With fixed scales all weights do, and activations are clipped to the ranges of t
 
 import math
 from collections.abc import Mapping
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from pscmia._arrays import Array
+from pscmia._xla import compiled
 from pscmia.models import int8
 from pscmia.models._float_pass import LayerSpec, activations, bias_name, numpy_activations
 from pscmia.models._graph import INPUT, Graph
@@ -70,18 +70,19 @@ def train_tflite(
 ) -> Graph:
     """Return `graph` with new weights, and with scales that suit them unless those are fixed."""
     examples = records.inputs[np.resize(rng.permutation(len(records.inputs)), _CALIBRATION_RECORDS)]
-    network, weights = _network(graph, scale, examples), {}
+    network, initial = _network(graph, scale, examples), {}
     for layer, each in zip(graph.weighted, network.trained, strict=True):
-        if each.weights not in weights:
+        if each.weights not in initial:
             bound = _initial_bound(graph, layer.name, layer.weights)
             values = rng.uniform(-bound, bound, layer.weights.shape)
-            weights[each.weights] = jnp.asarray(values, jnp.float32)
+            initial[each.weights] = values.astype(np.float32)
         if each.bias:
-            weights[each.bias] = jnp.zeros(len(layer.weights), jnp.float32)
+            initial[each.bias] = np.zeros(len(layer.weights), np.float32)
     for owner, (name, low, high) in zip(graph.learned, network.learned, strict=True):
-        start = min(max(owner.initial_value, low), high)
-        weights[name] = jnp.full(np.asarray(owner.constant).shape, start, jnp.float32)
-    weights = fit(Network(network, _fake_quantise, _logits), weights, records, recipe, rng)
+        value = min(max(owner.initial_value, low), high)
+        initial[name] = np.full(np.asarray(owner.constant).shape, value, np.float32)
+    start = jax.device_put(initial)
+    weights = fit(Network(network, _fake_quantise, _logits), start, records, recipe, rng)
     parameters = _parameters(network, weights)
     constants = {each.name: np.asarray(weights[each.name]) for each in network.learned}
     if isinstance(graph.scheme, FloatScheme) or _has_fixed_scales(graph):
@@ -209,14 +210,14 @@ def _logits(network: _Network, weights: Weights, inputs: jax.Array) -> jax.Array
     return jnp.pad(logits, ((0, 0), (int(logits.shape[1] == 1), 0)))
 
 
-@partial(jax.jit, static_argnums=0)
+@compiled(static=1)
 def _rounded(network: _Network, weights: Weights) -> tuple[Weights, Weights]:
     """Return the weights as the forward pass takes them, and the steps of the rounded ones."""
     steps = {name: step for name, (_, step) in _levels(network, weights).items()}
     return _fake_quantise(network, weights), steps
 
 
-@partial(jax.jit, static_argnums=0)
+@compiled(static=1)
 def _extremes(network: _Network, weights: Weights, blocks: jax.Array) -> Weights:
     """Return each layer's least and largest output in each block of records."""
     weights = _fake_quantise(network, weights)
