@@ -124,30 +124,40 @@ def test_what_a_gpu_runs_gives_the_logits_and_the_gradients_of_the_cpus_kernels(
         np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-4 * np.abs(ours).max())
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_a_convolution_and_its_gradients_are_xlas(seed):
+@pytest.mark.parametrize("seed", range(12))
+def test_a_convolution_a_pool_and_their_gradients_are_xlas(seed):
     import jax
 
-    from pscmia.models.training._patches import convolution
+    from pscmia.models.training._host_layers import convolution, max_pool
 
     rng, layout = np.random.default_rng(seed), ("NHWC", "OHWI", "NHWC")
     size, stride, gap = (tuple(rng.integers(1, most, 2).tolist()) for most in (5, 3, 3))
-    # The wide ones are multiplied in several parts.
-    channels, outputs = [(1, 1), (1, 5), (3, 4), (70, 130)][seed % 4]
-    window, plane = int8.Window.over((19, 14), size, stride, gap, padded=seed < 4)
-    shapes = (outputs, *size, channels), (2, 19, 14, channels), (2, *plane, outputs)
-    filters, x, slope = (rng.standard_normal(shape, np.float32) for shape in shapes)
+    # The wide ones are multiplied in several parts. The last two are depthwise, and grouped.
+    kinds = [(1, 1, 1), (1, 5, 1), (3, 4, 1), (70, 130, 1), (5, 10, 5), (6, 4, 2)]
+    (channels, outputs, groups), padding = kinds[seed % 6], "SAME" if seed < 6 else "VALID"
+    window, plane = int8.Window.over((19, 14), size, stride, gap, padded=seed < 6)
+    pool, pooled = int8.Window.over(plane, (2, 3), (2, 1), (1, 1), padded=True)
+    shapes = (outputs, *size, channels // groups), outputs, (2, 19, 14, channels)
+    operands = [rng.standard_normal(shape, np.float32) for shape in shapes]
+    slope = rng.standard_normal((2, *pooled, outputs), np.float32)
 
-    def xla(filters, x):
-        padding = "SAME" if seed < 4 else "VALID"
-        return jax.lax.conv_general_dilated(x, filters, stride, padding, None, gap, layout)
+    def xla(filters, bias, x):
+        sums = jax.lax.conv_general_dilated(x, filters, stride, padding, None, gap, layout, groups)
+        limited = (sums + bias).clip(0, 6)
+        return jax.lax.reduce_window(
+            limited, -np.inf, jax.lax.max, (1, 2, 3, 1), (1, 2, 1, 1), "SAME"
+        )
 
-    def results(function):
-        value, back = jax.vjp(function, filters, x)
+    def ours(*operands):
+        planes = convolution(window, (*plane, outputs), (0, 6), *operands)
+        return max_pool(pool, slope.shape[1:], planes)
+
+    @partial(jax.jit, static_argnums=0)
+    def results(function, *operands):
+        value, back = jax.vjp(function, *operands)
         return value, *back(slope)
 
-    ours = results(partial(convolution, window, slope.shape))
-    for mine, theirs in zip(ours, results(xla), strict=True):
+    for mine, theirs in zip(results(ours, *operands), results(xla, *operands), strict=True):
         np.testing.assert_allclose(mine, theirs, atol=1e-4 * np.abs(theirs).max())
 
 

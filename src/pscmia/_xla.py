@@ -7,31 +7,50 @@ user's whole process. It also traces each function again, which takes a third of
 import io
 import os
 import pickle
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from functools import cache, partial
 from threading import Lock
-from typing import Any, cast, final
+from typing import Any, final
 
 import jax
 import llvmlite.binding as llvm
 import numpy as np
 from jax.experimental import serialize_executable
 
+from pscmia._arrays import Array
 from pscmia._user_cache import UserCache
 
 # Keep each operation on one thread. A training step's arrays are small and the other cores train
 # other models, so splitting an operation costs more in moving data than it gains.
 _LOOP_OPTIONS = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+# A GPU would otherwise sum in any order, and a seed would not give the same model twice.
+_GPU_OPTIONS = {"xla_gpu_deterministic_ops": True}
+_BLOCK = 512
 _CACHE = UserCache("xla", ("models", "attacks"), ("jax", "jaxlib", "optax"))
 
+# JAX would take three quarters of a GPU's memory at once, and leave none to a second worker.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
-def compiled[F: Callable[..., Any]](*, static: int = 0, is_loop: bool = False) -> Callable[[F], F]:
+
+def compiled(
+    *, static: int = 0, is_loop: bool = False
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Return a decorator like `jax.jit`, whose executables are kept in the user's cache.
 
     The first `static` arguments must hash and pickle. Another JAX function cannot call the result.
     """
     options = _LOOP_OPTIONS if is_loop else {}
-    return lambda function: cast(F, _Compiled(function, static, options))
+    return lambda function: _Compiled(function, static, options)
+
+
+def in_blocks(network: Callable[..., jax.Array], *inputs: Array) -> Array:
+    """Run `network` on blocks of one size, so that it compiles once and rounds alike for all."""
+    results = []
+    for start in range(0, len(inputs[0]), _BLOCK):
+        parts = (each[start : start + _BLOCK] for each in inputs)
+        full = (e if len(e) == _BLOCK else np.resize(e, (_BLOCK, *e.shape[1:])) for e in parts)
+        results.append(np.asarray(network(*full)))
+    return np.concatenate(results)[: len(inputs[0])]
 
 
 @final
@@ -40,7 +59,7 @@ class _Compiled:
         self, function: Callable[..., Any], static: int, options: Mapping[str, str]
     ) -> None:
         self._function, self._static, self._options = function, static, dict(options)
-        self._executables: dict[Hashable, jax.stages.Compiled] = {}
+        self._executables: dict[object, jax.stages.Compiled] = {}
         self._lock = Lock()
 
     def __call__(self, *arguments: Any) -> Any:
@@ -56,13 +75,16 @@ class _Compiled:
         self, fixed: tuple[Any, ...], arrays: tuple[Any, ...], types: object
     ) -> jax.stages.Compiled:
         name = self._function.__module__, self._function.__name__
-        key = name, _pickled(fixed), types, self._options, _machine(), _settings()
+        options = self._options if jax.devices()[0].platform == "cpu" else _GPU_OPTIONS
+        key = name, _pickled(fixed), types, options, _machine(), _settings()
         if stored := _CACHE.load("executable", key):
-            return serialize_executable.deserialize_and_load(
-                *pickle.loads(stored["pickle"].data), execution_devices=jax.devices()[:1]
+            content, given, returned = pickle.loads(stored["pickle"].data)
+            loaded: jax.stages.Compiled = serialize_executable.deserialize_and_load(
+                content, given, returned, execution_devices=jax.devices()[:1]
             )
+            return loaded
         lowered = jax.jit(partial(self._function, *fixed)).lower(*arrays)
-        executable = lowered.compile(self._options)
+        executable = lowered.compile(options)
         # A call back into Python is an address in this process.
         if "python_cpu_callback" not in lowered.as_text():
             content = pickle.dumps(serialize_executable.serialize(executable))

@@ -15,7 +15,7 @@ import optax
 
 from pscmia._arrays import Array
 from pscmia._seeds import generator
-from pscmia._xla import compiled
+from pscmia._xla import compiled, in_blocks
 from pscmia.attacks._logit_regressor import Output
 
 type _Weights = dict[str, tuple[jax.Array, jax.Array]]
@@ -24,7 +24,6 @@ type _Loss = Callable[..., jax.Array]
 _REGRESSOR_WIDTH, _CODE_WIDTH, _CLASSIFIER_WIDTH = 64, 32, 32
 _ITERATIONS_A_BATCH = 320
 _FEWEST_STEPS = 200
-_BLOCK = 256
 # The regressor predicts two values, and the logarithms of their errors.
 _VALUES, _LOG_ERRORS = slice(0, 2), slice(2, 4)
 
@@ -60,7 +59,7 @@ def fit_regressor(iterations: Array, prior: Array, truth: Array, seed: int) -> C
     }
     batch = min(max(_ITERATIONS_A_BATCH // truth.shape[1], 8), 32)
     weights = _train(_regressor_loss, shapes, (iterations, prior, truth), _REGRESSOR, seed, batch)
-    return partial(_in_blocks, _regress, weights)
+    return partial(in_blocks, partial(_regress, weights))
 
 
 def fit_classifier(features: Array, member: Array, seed: int) -> Callable[..., Array]:
@@ -70,7 +69,7 @@ def fit_classifier(features: Array, member: Array, seed: int) -> Callable[..., A
     rows = np.resize(generator(seed, "examples").permutation(len(member)), _CLASSIFIER_EXAMPLES)
     data = features[rows].astype(np.float32), member[rows].astype(np.float32)
     weights = _train(_classifier_loss, shapes, data, _CLASSIFIER, seed, _CLASSIFIER_BATCH)
-    return partial(_in_blocks, _classify, weights)
+    return partial(in_blocks, partial(_classify, weights))
 
 
 def _dense(weights: _Weights, name: str, values: jax.Array) -> jax.Array:
@@ -173,13 +172,3 @@ def _descend(
         return (optax.apply_updates(weights, changes), state), None
 
     return jax.lax.scan(update, (weights, optimiser.init(weights)), batches)[0][0]
-
-
-def _in_blocks(network: Callable[..., jax.Array], weights: _Weights, *inputs: Array) -> Array:
-    """Run `network` on blocks of one size, so that it compiles once and rounds alike for all."""
-    results = []
-    for start in range(0, len(inputs[0]), _BLOCK):
-        parts = (each[start : start + _BLOCK] for each in inputs)
-        full = (np.resize(part, (_BLOCK, *part.shape[1:])) for part in parts)
-        results.append(np.asarray(network(weights, *full)))
-    return np.concatenate(results)[: len(inputs[0])]

@@ -70,16 +70,21 @@ def _requantise(rows: Array, multipliers: Array, shifts: Array) -> Array:
 
 @kernel
 def sums_to_codes(
-    sums: Array, bias: Array, multipliers: Array, shifts: Array, zero_point: int
+    sums: Array,
+    bias: Array,
+    multipliers: Array,
+    shifts: Array,
+    zero_point: int,
+    limits: tuple[int, int],
 ) -> Array:
     """Return the int8 codes of `sums` (rows, outputs), which are whole numbers in floats."""
-    codes = np.empty(sums.shape, np.int8)
+    codes, low, high = np.empty(sums.shape, np.int8), np.int32(limits[0]), np.int32(limits[1])
     for row in range(len(sums)):
         for at in range(sums.shape[1]):
             total = np.int32(np.int32(sums[row, at]) + bias[at])
             product = high_multiply(np.int32(total << max(shifts[at], 0)), multipliers[at])
             code = np.int32(rounding_shift(product, max(-shifts[at], 0)) + zero_point)
-            codes[row, at] = min(max(code, np.int32(-128)), np.int32(127))
+            codes[row, at] = min(max(code, low), high)
     return codes
 
 

@@ -58,12 +58,15 @@ class Backend(NamedTuple):
     """An array library: its `numpy` module, and the functions that this lacks.
 
     `convolve` takes a layer's spec, its filters and its input. `softmax` is over the last axis.
+    `whole_layer` takes a spec, all weights and the input. It gives the result after the bias and
+    the activation, or `None` if it has no faster way to that.
     """
 
     numpy: Any
     convolve: Callable[[LayerSpec, Any, Any], Any]
     softmax: Callable[[Any], Any]
     sigmoid: Callable[[Any], Any]
+    whole_layer: Callable[[LayerSpec, Mapping[str, Any], Any], Any] = lambda *_: None
 
 
 def bias_name(layer: str) -> str:
@@ -78,19 +81,25 @@ def activations(
 
     A layer's bias may be missing from `weights`, and so may a constant that is not being trained.
     """
-    values, where = {INPUT: inputs}, backend.numpy.where
+    values = {INPUT: inputs}
     for each in layers:
         pairs = zip(each.sources, each.source_shapes, strict=True)
         sources = [values[name].reshape(-1, *shape) for name, shape in pairs]
-        x, (low, high) = _apply(backend, each, weights, *sources), each.bounds
-        bias = weights.get(bias_name(each.name))
-        if backend.numpy is np and bias is not None:
-            values[each.name] = _biased_and_clamped(x, bias, low, high)
-            continue
-        x = x if bias is None else x + bias
-        x = where(x > low, x, low) if low > -math.inf else x
-        values[each.name] = where(x < high, x, high) if high < math.inf else x
+        if (result := backend.whole_layer(each, weights, sources[0])) is None:
+            x, bias = _apply(backend, each, weights, *sources), weights.get(bias_name(each.name))
+            if backend.numpy is np and bias is not None:
+                result = _biased_and_clamped(x, bias, *each.bounds)
+            else:
+                result = clamped(backend.numpy, x if bias is None else x + bias, each.bounds)
+        values[each.name] = result
     return values
+
+
+def clamped(numpy: Any, x: Any, bounds: tuple[float, float]) -> Any:
+    """Return `x` within `bounds`. A value on a bound has no gradient."""
+    low, high = bounds
+    x = numpy.where(x > low, x, low) if low > -math.inf else x
+    return numpy.where(x < high, x, high) if high < math.inf else x
 
 
 def _biased_and_clamped(sums: Array, bias: Array, low: float, high: float) -> Array:

@@ -13,10 +13,9 @@ from pscmia._kernel import kernel
 @kernel
 def convolve_runs(runs: Array, filters: Array, planes: Array, result: Array) -> None:
     """Fill `result` with the filtered planes."""
-    patches = np.zeros((result.shape[1], len(filters)), filters.dtype)
+    room = np.zeros((result.shape[1], len(filters)), filters.dtype)
     for record in range(len(planes)):
-        gather(runs, planes[record], patches.ravel())
-        multiply(patches, filters, result[record])
+        multiply(patches_of(runs, planes[record], room), filters, result[record])
 
 
 @kernel
@@ -34,9 +33,11 @@ def multiply(rows: Array, filters: Array, result: Array) -> None:
 
 
 @kernel
-def gather(runs: Array, plane: Array, patches: Array) -> None:
-    """Copy each run of `plane` to its place in `patches`."""
+def patches_of(runs: Array, plane: Array, room: Array) -> Array:
+    """Return `room` (places, patch), with each run of `plane` copied to its place in it."""
+    patches = room.ravel()
     for run in range(len(runs)):
         patch, place = np.uint64(runs[run, 0]), np.uint64(runs[run, 1])
         for at in range(np.uint64(runs[run, 2])):
             patches[patch + at] = plane[place + at]
+    return room

@@ -13,7 +13,7 @@ from pscmia.models.int8 import Int8Layer
 
 _BLOCK = {"bitnet": 64, "int8": 1024, "float32": 1024}
 # TFLite's layers pass over their values several times, so these should stay in the cache.
-_BLOCK_VALUES = {"bitnet": 2_000_000, "int8": 3_000_000, "float32": 1_500_000}
+_BLOCK_VALUES = {"bitnet": 2_000_000, "int8": 800_000, "float32": 1_500_000}
 
 
 def integer_logits(graph: Graph, inputs: Array) -> Array:

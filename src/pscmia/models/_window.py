@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from pscmia._arrays import Array
-from pscmia.models._depthwise import depthwise
+from pscmia.models._depthwise import depthwise, repeated_taps
 from pscmia.models._im2col import convolve_runs
 
 
@@ -70,9 +70,10 @@ class Window(NamedTuple):
         if (tuple(size), outputs) != (self.size, result[2]) or len(result) != 3:
             raise ValueError(f"filters of the shape {filters.shape} do not fit their layer")
         if depth == 1 and groups == outputs:
-            sums = np.empty(shape, filters.dtype)
-            taps = np.moveaxis(filters[..., 0], 0, 2).copy()
-            depthwise(np.array(self), taps, np.ascontiguousarray(planes), sums)
+            sums, runs = np.empty(shape, filters.dtype), tap_runs(self, planes.shape[1:], result)
+            taps = np.ascontiguousarray(repeated_taps(filters.reshape(outputs, -1).T, runs))
+            flat = np.ascontiguousarray(planes).reshape(len(planes), -1)
+            depthwise(runs, taps, flat, sums.reshape(len(planes), -1))
             return sums
         if groups == 1 and self.size == (1, 1):
             (tap,) = self.taps(planes, result, 0)
@@ -100,3 +101,22 @@ def patch_runs(window: Window, plane: tuple[int, ...], result: tuple[int, ...]) 
     runs = np.stack([starts, indices[starts] - 1, np.diff(starts, append=len(indices))], axis=1)
     # Unsigned indices spare the test for negative ones, so that the loops vectorise.
     return runs[indices[starts] > 0].astype(np.uint32)
+
+
+@lru_cache(maxsize=64)
+def tap_runs(window: Window, plane: tuple[int, ...], result: tuple[int, ...]) -> Array:
+    """Return the runs of values that each tap of the window takes from a plane to the result.
+
+    A row is (tap, start in the plane, start in the result, length). It holds whole pixels, and
+    stays within a row of the result.
+    """
+    numbers = np.arange(1, plane[0] * plane[1] + 1).reshape(1, *plane[:2], 1)
+    runs = []
+    for tap, pixels in enumerate(each.ravel() for each in window.taps(numbers, result, 0)):
+        is_first = (np.diff(pixels, prepend=-1) != 1) | (pixels == 1)
+        starts = np.flatnonzero(is_first | (np.arange(len(pixels)) % result[1] == 0))
+        places = np.stack([pixels[starts] - 1, starts, np.diff(starts, append=len(pixels))], axis=1)
+        runs.append(np.insert(places * plane[2], 0, tap, axis=1)[pixels[starts] > 0])
+    # In the order of the result, so that few of its rows are in use at a time.
+    found = np.concatenate(runs)
+    return found[np.argsort(found[:, 2], kind="stable")].astype(np.uint64)

@@ -133,6 +133,9 @@ class Weighted(Int8Layer):
         factors = np.broadcast_to(self._accumulator_steps() / self.result.step, len(self.weights))
         return np.array([fixed.quantise_multiplier(each) for each in factors.tolist()])
 
+    def run(self, *sources: Array) -> Array:
+        return self._compute(sources[0].reshape(-1, *self.source_shape)).reshape(-1, *self.shape)
+
     def _accumulator_steps(self) -> Array:
         return self.given[0].step * self.steps.astype(np.float64)
 
@@ -141,16 +144,22 @@ class Weighted(Int8Layer):
 
         BLAS has no integer product.
         """
-        kind = np.float32 if self.weights[0].size <= _MAX_FLOAT32_TERMS else np.float64
-        centred = np.subtract(values, self.given[0].zero_point, dtype=kind, order="C")
-        return centred, self.weights.astype(kind)
+        centred = values.astype(self._float_weights.dtype, order="C")
+        centred -= self.given[0].zero_point
+        return centred, self._float_weights
+
+    @cached_property
+    def _float_weights(self) -> Array:
+        return self.weights.astype("f4" if self.weights[0].size <= _MAX_FLOAT32_TERMS else "f8")
 
     def _requantise(self, sums: Array) -> Array:
         # Rows of a few channels would not vectorise, so several are taken as one.
         repeats = math.gcd(sums.size // len(self.bias), _ROWS_AT_ONCE)
         rows = np.ascontiguousarray(sums).reshape(-1, repeats * len(self.bias))
         bias, multipliers, shifts = self._repeated[:, : rows.shape[1]]
-        return fixed.sums_to_codes(rows, bias, multipliers, shifts, self.result.zero_point)
+        return fixed.sums_to_codes(
+            rows, bias, multipliers, shifts, self.result.zero_point, self.limits
+        )
 
     @cached_property
     def _repeated(self) -> Array:

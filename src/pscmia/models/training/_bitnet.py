@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from pscmia._arrays import Array
-from pscmia._xla import compiled
+from pscmia._xla import compiled, in_blocks
 from pscmia.models._graph import Convolution, Dense, Graph, MaxPool, Rescale
 from pscmia.models._recipe import Recipe
 from pscmia.models.training._convolution import chain_backward, chain_forward
@@ -32,7 +32,6 @@ from pscmia.models.training._descent import (
 # Weights beyond this many mean magnitudes are clipped.
 _WEIGHT_RANGE = 4.0
 _TINY = 1e-12
-_BLOCK = 1024
 _POOL = (1, 1, 2, 2)
 
 
@@ -69,8 +68,7 @@ def bitnet_logits(graph: Graph, inputs: Array) -> Array:
     """Return the logits (n, classes) of the network as it is trained."""
     weights = {layer.name: layer.weights * np.float32(layer.scale) for layer in _weighted(graph)}
     specs, placed = _layer_specs(graph), jax.device_put(weights)
-    blocks = (inputs[start : start + _BLOCK] for start in range(0, len(inputs), _BLOCK))
-    return np.concatenate([np.asarray(_predict(specs, placed, block)) for block in blocks])
+    return in_blocks(partial(_predict, specs, placed), inputs)
 
 
 def _weighted(graph: Graph) -> list[Dense | Convolution]:
