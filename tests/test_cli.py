@@ -2,12 +2,13 @@ import json
 import re
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from helpers import read_npz, save_noise
 
-from pscmia import Settings
+from pscmia import Settings, _progress
 from pscmia.attacks import ATTACKS
 from pscmia.cli import main
 from pscmia.run import resolve_settings
@@ -169,3 +170,17 @@ def test_a_repeated_command_loads_no_library_that_computes(run, command):
     loaded = modules_loaded_by(command, run)
     assert "zarr" in loaded
     assert not {"jax", "sklearn", "scipy.stats", "matplotlib"} & loaded
+
+
+@pytest.mark.parametrize(("seconds", "told"), [(30, ["about 9 min."]), (0.5, [])])
+def test_long_work_says_early_how_long_it_will_take(seconds, told, monkeypatch, capsys):
+    clock = [0]
+
+    def models():
+        for number in range(20):
+            clock[0] += seconds
+            yield number
+
+    monkeypatch.setattr(_progress, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    assert list(_progress.track(models(), "Training", 20)) == list(range(20))
+    assert re.findall(r"Training: the rest will take (.*)", capsys.readouterr().err) == told

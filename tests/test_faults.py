@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import SMALL, contents
+from shipped import exported, memorised, perceptron
 
 import pscmia
 from pscmia import InputError
@@ -123,6 +124,21 @@ def test_a_cluster_measures_a_studys_cells(
     options = {"data": small_data, "arch": "fc", "board": "stm32f3", "attack": "pscmia", **SMALL}
     pscmia.study("main", cluster=cluster[0], out=tmp_path, **options)
     assert repr(small_result.attacks["pscmia"].auc) in (tmp_path / "main/table-6.csv").read_text()
+
+
+@pytest.mark.xdist_group("dask")
+def test_a_cluster_emulates_a_users_firmware_for_every_stage(cluster, tmp_path, monkeypatch):
+    pytest.importorskip("tflite_models")
+    settings = memorised(tmp_path, perceptron(floats=False), members=100)
+    settings |= {"firmware": exported(tmp_path / "app.elf", settings["model"]), "model": None}
+    settings |= {"attack": "on_device", "references": 4}
+    local = pscmia.audit(**settings, out=tmp_path / "local")
+    monkeypatch.setattr("pscmia.models.training.train", None)
+    monkeypatch.setattr("pscmia.sca.Features.sums", None)
+    monkeypatch.setattr("pscmia.sca.LoopReader.features", None)
+    remote = pscmia.audit(**settings, cluster=cluster[0], out=tmp_path / "remote")
+    np.testing.assert_allclose(remote.scores["on_device"], local.scores["on_device"], atol=1e-4)
+    assert remote.localization.functions == local.localization.functions
 
 
 def test_a_scheduler_that_does_not_answer_is_named(run, monkeypatch):

@@ -80,7 +80,8 @@ class Cache:
 
     def put(self, kind: str, key: str, arrays: Mapping[str, Array]) -> None:
         """Keep `arrays` under `key`."""
-        write_atomically(self._folder / f"{kind}-{key}.npz", npz_bytes(arrays), private=True)
+        path = self._folder / f"{kind}-{key}.npz"
+        write_atomically(path, npz_bytes(arrays), private=True, durable=False)
 
     def files(self) -> list[Path]:
         """Return the results that are there."""

@@ -17,10 +17,13 @@ UNFINISHED = f"*.{'[0-9a-f]' * 32}.partial"
 OWNER_ALONE = 0o700
 
 
-def write_atomically(path: Path, content: bytes, *, private: bool = False) -> None:
+def write_atomically(
+    path: Path, content: bytes, *, private: bool = False, durable: bool = True
+) -> None:
     """Leave `path` with its old content or with all of the new, whatever happens meanwhile.
 
-    A `private` file, and a folder that is made for it, are for their owner alone.
+    A `private` file, and a folder that is made for it, are for their owner alone. A file that is
+    not `durable` is written sooner, and a power failure may leave it damaged.
     """
     path.parent.mkdir(OWNER_ALONE if private else 0o777, parents=True, exist_ok=True)
     temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
@@ -28,8 +31,9 @@ def write_atomically(path: Path, content: bytes, *, private: bool = False) -> No
         temporary.touch(0o600 if private else 0o666, exist_ok=False)
         with temporary.open("wb") as file:
             file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)

@@ -1,6 +1,7 @@
 """Progress bars and messages, on standard error."""
 
 import sys
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -9,6 +10,8 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, ProgressColumn, Task, TimeElapsedColumn
 
 _IS_QUIET = ContextVar("quiet", default=False)
+# Work that will take longer than this says so.
+_LONG_SECONDS = 45
 
 
 @contextmanager
@@ -27,6 +30,14 @@ def announce(text: str) -> None:
         print(text, file=sys.stderr)
 
 
+def announce_duration(work: str, seconds: float) -> bool:
+    """Say how long `work` will take, if that is long. Return whether it is."""
+    if is_long := seconds > _LONG_SECONDS:
+        amount = f"{seconds / 3600:.1f} h" if seconds > 5400 else f"{seconds / 60:.0f} min"
+        announce(f"{work} will take about {amount}.")
+    return is_long
+
+
 class _RateColumn(ProgressColumn):
     def __init__(self, unit: str) -> None:
         super().__init__()
@@ -39,14 +50,26 @@ class _RateColumn(ProgressColumn):
 def track[Item](
     items: Iterable[Item], description: str, total: int, *, unit: str | None = None
 ) -> Iterator[Item]:
-    """Yield `items` while a bar counts them. Without a terminal, only the last state is printed.
+    """Yield `items` while a bar counts them, with the time left, and the rate if there is a `unit`.
 
-    The bar shows the time left, and the rate if there is a `unit`.
+    Without a terminal, only the last state is printed, and before that an estimate for long work.
     """
     last = _RateColumn(unit) if unit else TimeElapsedColumn()
     columns = (*Progress.get_default_columns(), MofNCompleteColumn(), last)
     if _IS_QUIET.get() or not total:
         yield from items
         return
-    with Progress(*columns, console=Console(stderr=True)) as progress:
+    if not (console := Console(stderr=True)).is_terminal:
+        items = _with_estimate(items, description, total)
+    with Progress(*columns, console=console) as progress:
         yield from progress.track(items, total=total, description=f"{description:<22}")
+
+
+def _with_estimate[Item](items: Iterable[Item], description: str, total: int) -> Iterator[Item]:
+    """Estimate from a twentieth of the items, and at least two, which workers finish together."""
+    started, is_told = time.monotonic(), False
+    for done, item in enumerate(items, start=1):
+        if not is_told and done >= max(total / 20, 2):
+            left = (time.monotonic() - started) * (total / done - 1)
+            is_told = announce_duration(f"{description}: the rest", left)
+        yield item

@@ -1,15 +1,18 @@
 """For each class, the features of a trace that tell of its logit."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from pscmia._arrays import Array
+from pscmia._parallel import parallel_map
 from pscmia.attacks._evidence import PowerEvidence, ProfilingEvidence, Unaveraged
 from pscmia.attacks._readings import NO_PROGRAM, Reading, flattened, fresh_captures, reading_of
 from pscmia.attacks._references import centred, class_targets
 from pscmia.sca import PcaFeatures, Ridge, TellingPoints, find_loops
+from pscmia.traces import Traces
 
 # A loop may take up to so many iterations for a class, or so many classes in an iteration.
 _MOST_UNROLLED = 4
@@ -64,8 +67,9 @@ def class_features(
         usual = np.concatenate([class_targets(each, classes) for each in (profiling, target)])
         bent = [np.concatenate([each, np.maximum(each - _BEND, 0)], axis=-1) for each in hidden]
         values, goals = flattened(bent), np.hstack([first / (first.std() or 1), usual])
-        for rows in devices:
-            goals[rows] = Ridge(values[rows], goals[rows]).held_out
+        fits = parallel_map(lambda rows: Ridge(values[rows], goals[rows]).held_out, devices)
+        for rows, held_out in zip(devices, fits, strict=True):
+            goals[rows] = held_out
         estimates += np.hsplit(goals, 2)
     if 1 in tables:
         own.append(np.repeat(_components(tables[1], _SHARED_COMPONENTS), classes, axis=1))
@@ -81,12 +85,14 @@ def _tables(
 ) -> tuple[dict[int, Array], str]:
     """Return tables (n, iterations, k) by their number of iterations, and a remark."""
     sides, readings = (profiling.captures, target.captures), list[Reading]()
+    traces = []
     for captures in sides:
         source = (fresh and fresh_captures(captures, 1)) or Unaveraged(captures.unclipped())
         if reading := reading_of(captures, source, readings[0].reader.layout if readings else None):
             readings.append(reading)
+            traces.append(source.traces)
     if len(readings) == len(sides):
-        blocks = [block for each in readings for block in _half_precision(each)]
+        blocks = list(chain.from_iterable(map(_half_precision, readings, traces, strict=True)))
         return {n: np.concatenate([each.pop(n) for each in blocks]) for n in [*blocks[0]]}, ""
     windows, logits = [each.in_long_window() for each in sides], profiling.logits
     loops = find_loops(windows[0], logits)
@@ -99,11 +105,11 @@ def _tables(
     return {logits.shape[1]: np.concatenate(parts), 1: np.concatenate(fixed)}, remark
 
 
-def _half_precision(reading: Reading) -> list[dict[int, Array]]:
+def _half_precision(reading: Reading, traces: Traces) -> list[dict[int, Array]]:
     def tables(block: Array, _: slice) -> dict[int, Array]:
         return {n: each.clip(-1e4, 1e4).astype("f2") for n, each in reading.tables(block).items()}
 
-    return list(reading.captures.traces.map(tables, "Following the program"))
+    return list(traces.map(tables, "Following the program"))
 
 
 def _standardise(table: Array, devices: Sequence[Array]) -> None:

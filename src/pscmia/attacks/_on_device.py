@@ -79,7 +79,7 @@ class OnDevice(Attack[PowerEvidence, PowerEvidence]):
                 f"attacker's own. It followed the program, and read loops of these lengths: "
                 f"{lengths}."
             )
-            return [_Source(each, reading._replace(captures=each).tables) for each in found]
+            return [_Source(each, reading._replace(per_row=each.per_row).tables) for each in found]
         if budget:
             self.remark = f"on_device {NO_PROGRAM}, and has no score."
             return None
@@ -155,10 +155,9 @@ def _repeat_features(source: _Source, records: Array, captures: float) -> dict[i
     record, counts = np.unique(records, return_inverse=True, return_counts=True)[1:]
     firsts = np.unique(record, return_index=True)[1]
     chosen = np.isin(record, np.lexsort((firsts, -counts))[:_EXAMPLE_RECORDS])
-    blocks = list(
-        source.captures.traces.take(chosen).map(lambda b, _: source.tables(b), "Adapting")
-    )
-    numbers = np.repeat(record[chosen], source.captures.per_row)
+    (traces, per_row, _), tables = source
+    blocks = list(traces.take(chosen).map(lambda block, _: tables(block), "Adapting"))
+    numbers = np.repeat(record[chosen], per_row)
     return {
         n: RepeatFeatures.fit(np.concatenate([each[n] for each in blocks]), numbers, captures)
         for n in blocks[0]
@@ -170,14 +169,15 @@ def _pooled(
 ) -> tuple[Array, dict[int, Array]]:
     """Return each record's first row, and its mean features over all its captures."""
     _, firsts, record, counts = np.unique(records, True, True, True)
+    captures, tables = source
 
     def means(block: Array, _: slice) -> dict[int, Array]:
-        features = {n: repeats[n](table) for n, table in source.tables(block).items()}
+        features = {n: repeats[n](table) for n, table in tables(block).items()}
         return {
             n: e.reshape(len(block), -1, *e.shape[1:]).mean(axis=1) for n, e in features.items()
         }
 
-    blocks, pooled = list(source.captures.traces.map(means, "Reading the device")), {}
+    blocks, pooled = list(captures.traces.map(means, "Reading the device")), {}
     shares = (1 / counts[record]).astype(np.float32)
     averaging = scipy.sparse.csr_array((shares, (record, np.arange(len(record)))))
     for n in repeats:

@@ -17,14 +17,14 @@ NO_PROGRAM = "could not follow the program through the traces"
 
 
 class Reading(NamedTuple):
-    """Some records' `captures`, and the `reader` that has adapted to their device."""
+    """A `reader` that has adapted to a device, for rows that hold `per_row` captures."""
 
     reader: LoopReader
-    captures: Unaveraged
+    per_row: int
 
     def tables(self, block: Array) -> dict[int, Array]:
         """Return a block's tables (captures, iterations, k) by their number of iterations."""
-        features = self.reader.features(block.reshape(len(block) * self.captures.per_row, -1))
+        features = self.reader.features(block.reshape(len(block) * self.per_row, -1))
         return {n: features[:, columns] for n, columns in self.reader.layout.tables.items()}
 
 
@@ -53,7 +53,7 @@ def reading_of(
         else:
             reader = LoopReader.of_stretches(program, examples, source.edges, rate)
         if reader:
-            return Reading(reader, source)
+            return Reading(reader, source.per_row)
     return None
 
 

@@ -7,7 +7,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from itertools import cycle, islice
 from typing import NamedTuple, final
 
@@ -15,14 +15,14 @@ import numpy as np
 
 from pscmia._arrays import Array
 from pscmia._cache import code_key, content_key
-from pscmia._parallel import parallel_map
 from pscmia._progress import track
 from pscmia._seeds import generator
 from pscmia.data import TARGET
 from pscmia.emulator import Program
 from pscmia.firmware import function_name, source_lines
 from pscmia.firmware.external import Place
-from pscmia.run import Rows, RunFolder, prepared_membership
+from pscmia.leakage import LeakageModel
+from pscmia.run import Executor, Rows, RunFolder, StoredFirmware, prepared_membership
 from pscmia.sca import Features, Recording, Statistics
 
 # The pilot's inferences list the instructions. Then the tail is recorded for many records, and the
@@ -55,12 +55,31 @@ class Attribution(NamedTuple):
     window_end: Place | None
 
 
-def attribute_leak(folder: RunFolder) -> Attribution:
+class _Stratum(NamedTuple):
+    """One shadow's records of one class. The last `cycles` of each inference are tested."""
+
+    firmware: StoredFirmware
+    inputs: Array
+    seeds: Array
+    cycles: Array
+    member: Array
+
+    def recordings(self) -> Iterator[Recording]:
+        # A device learns how much of an inference it may run without recording.
+        device_for = cache(lambda _: self.firmware.opened().boot())
+        for record, seed, cycles, is_member in zip(*self[1:], strict=True):
+            device = device_for(cycles := int(cycles))
+            device.random = np.random.PCG64(seed)
+            activity, steps = device.last_cycles(record, cycles, with_steps=True)
+            yield Recording(activity, steps, cycles, is_member)
+
+
+def attribute_leak(folder: RunFolder, executor: Executor) -> Attribution:
     """Return the attribution of a prepared run, from its cache if it is there."""
     prepared, seed = folder.prepared, folder.manifest.settings.seed
     code = code_key("emulator", "chips", "firmware", "sca", "experiment")
     key = content_key(prepared.key, seed, folder.manifest.settings.bench, code)
-    found = dict(folder.cache.fetch("attribution", key, lambda: _Survey(folder).arrays()))
+    found = dict(folder.cache.fetch("attribution", key, lambda: _Survey(folder).arrays(executor)))
     place = json.loads(str(found.pop("window_end")))
     return Attribution(**found, window_end=place and Place(**place))
 
@@ -75,7 +94,7 @@ class _Survey:
         self._first = first = next(iter(firmware.values()))
         self._program, self._leakage = Program.from_elf(first.elf), first.board.leakage
         self._firmware = {
-            name: each
+            name: folder.stored_firmware(name)
             for name, each in firmware.items()
             if Program.from_elf(each.elf).functions == self._program.functions
         }
@@ -87,19 +106,17 @@ class _Survey:
         order = order[np.sort(np.unique(units, return_index=True)[1])][: self._count(_TAILS)]
         self._rows, self._member = rows.take(order), prepared_membership(folder, rows)[order]
 
-    def arrays(self) -> dict[str, Array]:
+    def arrays(self, executor: Executor) -> dict[str, Array]:
         """Return the fields of `Attribution`."""
         addresses, visits, quiet = self._pilot()
         names = [function_name(self._program, each) for each in addresses.tolist()]
         features = Features(addresses, visits.max(axis=0), np.char.startswith(names, "__"))
         tail, wholes = quiet + _TAIL_CYCLES, min(self._count(_WHOLES), len(self._member))
 
-        def of_class(label: int) -> Statistics:
-            strata = (self._recordings(model, label, wholes, tail) for model in self._firmware)
-            return Statistics.of_class(features, strata, self._leakage)
-
-        labels = np.unique(self._rows.label).tolist()
-        parts = track(parallel_map(of_class, labels), "Attributing the leak", len(labels))
+        cycles = np.where(np.arange(len(self._member)) < wholes, _LONGEST_WHOLE, tail)
+        classes = [self._strata(label, cycles) for label in np.unique(self._rows.label).tolist()]
+        found = executor.map(partial(_of_class, features, self._leakage), classes)
+        parts = track(found, "Attributing the leak", len(classes))
         statistics = reduce(Statistics.joined, parts)
         leaks = np.flatnonzero(excess := statistics.excess())
         depth, sites = statistics.depth[leaks] / statistics.records[leaks], statistics.sites[leaks]
@@ -144,14 +161,14 @@ class _Survey:
         visits = np.array([[each[address] for address in addresses] for each in counts])
         return addresses, visits, quiet if first is not None and quiet < len(first) else 0
 
-    def _recordings(self, model: str, label: int, wholes: int, tail: int) -> Iterator[Recording]:
-        # A device learns how much of an inference it may run without recording.
-        rows, device_for = self._rows, cache(lambda _: self._firmware[model].boot())
-        for row in np.flatnonzero((rows.model == model) & (rows.label == label)).tolist():
-            device = device_for(cycles := _LONGEST_WHOLE if row < wholes else tail)
-            device.random = np.random.PCG64(row)
-            activity, steps = device.last_cycles(rows.inputs[row], cycles, with_steps=True)
-            yield Recording(activity, steps, cycles, self._member[row])
+    def _strata(self, label: int, cycles: Array) -> list[_Stratum]:
+        strata = []
+        for model, firmware in self._firmware.items():
+            at = np.flatnonzero((self._rows.model == model) & (self._rows.label == label))
+            strata.append(
+                _Stratum(firmware, self._rows.inputs[at], at, cycles[at], self._member[at])
+            )
+        return strata
 
     def _place_at(self, depth: int, steady: Array) -> Place | None:
         """Return the first place after `depth` that all inferences pass equally often."""
@@ -166,6 +183,10 @@ class _Survey:
                 visit = int((later["address"][at:] == address).sum())
                 return Place(function.name, address - function.address, visit, found)
         return None
+
+
+def _of_class(features: Features, leakage: LeakageModel, strata: list[_Stratum]) -> Statistics:
+    return Statistics.of_class(features, (each.recordings() for each in strata), leakage)
 
 
 def _window_depth(depth: Array, effect: Array, quiet: int, window: int) -> int:

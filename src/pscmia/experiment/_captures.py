@@ -1,9 +1,9 @@
 """The traces that an attack may look at, and the further captures that it may take."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import NamedTuple, final
+from typing import Any, NamedTuple, final
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from pscmia.data import TARGET
 from pscmia.emulator import USUAL_EVENTS
 from pscmia.experiment._trace_set import TraceSet
 from pscmia.leakage import SAMPLES_A_CYCLE, Switching
-from pscmia.run import Rows, RunFolder
+from pscmia.run import Executor, LocalExecutor, Rows, RunFolder, StoredFirmware
 from pscmia.sca import LONGEST_WINDOW, LoopReader, ProgramModel, clock_periods
 from pscmia.shadows import Pool
 from pscmia.traces import BLOCK_TRACES, Block, Traces
@@ -39,13 +39,15 @@ UNCHANGED = View()
 class Laboratory:
     """What the attacker has beside the stored `traces`: the binary, and in emulation the device.
 
-    `budget` is the number of fresh captures that may be taken of a record.
+    `budget` is the number of fresh captures that may be taken of a record. The `executor` emulates
+    and reads them.
     """
 
     folder: RunFolder
     seed: int
     traces: TraceSet
     budget: int
+    executor: Executor = field(default_factory=LocalExecutor)
 
     @cached_property
     def program(self) -> ProgramModel | None:
@@ -93,16 +95,26 @@ class Laboratory:
         blocks, lengths = [], list[int]()
         for model in dict.fromkeys(rows.model.tolist()):
             own = rows.take(rows.model == model)
-            source = EmulatedSource(self.folder.firmware(model), profiling=model != TARGET)
+            device = self.folder.stored_firmware(model), model != TARGET
             # By record, so that a record's noise does not depend on which others are captured.
             first = generator(self.seed, "fresh captures", model, count).integers(2**62)
-            seeds, lengths = first + own.record, source.stretch_samples(stretches)
+            seeds, lengths = first + own.record, _source(*device).stretch_samples(stretches)
             step = int(np.clip(_SAMPLES_A_BLOCK // (count * sum(lengths)), 1, BLOCK_TRACES))
             for part in (slice(at, at + step) for at in range(0, len(seeds), step)):
                 given = own.inputs[part], seeds[part], stretches, count
-                blocks.append(Block(len(seeds[part]), partial(source.capture_stretches, *given)))
+                blocks.append(Block(len(seeds[part]), partial(_captured, device, *given)))
         edges = np.cumsum([0, *lengths])
-        return Unaveraged(Traces(count * sum(lengths), tuple(blocks)), count, edges)
+        traces = Traces(count * sum(lengths), tuple(blocks), self.executor.map)
+        return Unaveraged(traces, count, edges)
+
+
+def _source(firmware: StoredFirmware, profiling: bool) -> EmulatedSource:
+    return EmulatedSource(firmware.opened(), profiling=profiling)
+
+
+def _captured(device: tuple[StoredFirmware, bool], *given: Any) -> Array:
+    """Call `capture_stretches` on a firmware that may have come from another process."""
+    return _source(*device).capture_stretches(*given)
 
 
 @final

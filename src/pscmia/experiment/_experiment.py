@@ -1,6 +1,6 @@
 """One audit's records and traces, on which attacks are run and measured."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import final
 
@@ -16,7 +16,7 @@ from pscmia.experiment._attacker import Attacker, OwnRecords, Scores, Split
 from pscmia.experiment._captures import UNCHANGED, Laboratory, View
 from pscmia.experiment._trace_set import TraceSet
 from pscmia.readers import Problem
-from pscmia.run import OWN, UNKNOWN, Records, RunFolder
+from pscmia.run import OWN, UNKNOWN, Executor, LocalExecutor, Records, RunFolder
 from pscmia.shadows import References, attacker_rows
 
 _FEWEST_OWN = 20
@@ -33,6 +33,7 @@ class Experiment:
 
     Attributes:
         captures: How many fresh captures of a record an attack may take in emulation.
+        executor: Where the emulation of those, and that for the attribution, runs.
         as_prepared: Whether `prepare` wrote the records, and so drew their order at random.
         file: The name of the traces, if they come from elsewhere.
         within_target: Whether to pass over any shadows, and cross-validate the target's rows.
@@ -50,6 +51,7 @@ class Experiment:
     included: Array | bool = True
     view: View = UNCHANGED
     captures: int = 1
+    executor: Executor = field(default_factory=LocalExecutor)
 
     def run(self, attack: AnyAttack) -> Metrics:
         """Return the figures of `attack`."""
@@ -150,7 +152,7 @@ class Experiment:
     @cached_property
     def _laboratory(self) -> Laboratory:
         budget = self.captures if self.traces.source == "emulated" else 0
-        return Laboratory(self.folder, self.seed, self.traces, budget)
+        return Laboratory(self.folder, self.seed, self.traces, budget, self.executor)
 
     def _own_records(self) -> OwnRecords:
         stored = self._usable_own

@@ -151,8 +151,7 @@ class LeakageModel:
         if not self.is_synchronous:
             # Each capture begins at its own phase of the clock, and samples meet all phases.
             firsts = starts + (seeds >> np.uint64(32)) / 2**32
-            times = (firsts[:, None] + np.arange(samples)).ravel() * step
-            waveform = np.interp(times, np.arange(len(waveform)), waveform).astype(np.float32)
+            waveform = _interpolated(waveform, firsts, samples, step).ravel()
             starts, white[:] = samples * np.arange(len(starts)), np.sqrt(np.mean(white**2))
         rho = np.exp(-step / self.slow_cycles)
         return _digitise(waveform, starts, samples, seeds, _NORMAL, white, self.slow_noise, rho)
@@ -180,6 +179,19 @@ def _pulses(
         blocked = blocked * (1 - coupling) + height * (area * coupling)
         for phase in range(len(shape)):
             result[len(shape) * cycle + phase] = height * shape[phase] + level[phase] - blocked
+    return result
+
+
+@kernel
+def _interpolated(waveform: Array, firsts: Array, samples: int, step: float) -> Array:
+    """Return for each of `firsts` so many samples of the waveform, `step` of its values apart."""
+    result, last = np.empty((len(firsts), samples), np.float32), np.uint64(len(waveform) - 1)
+    for capture, first in enumerate(firsts):
+        for sample in range(samples):
+            time = (first + sample) * step
+            at = min(np.uint64(np.int64(time)), last)
+            rise = waveform[min(at + np.uint64(1), last)] - waveform[at]
+            result[capture, sample] = waveform[at] + rise * np.float32(time - np.int64(time))
     return result
 
 

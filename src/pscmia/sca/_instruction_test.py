@@ -162,46 +162,50 @@ def _add(
 ) -> None:
     """Walk one recording from its end, and add each bin to the `sums` once it is full."""
     count = len(is_library)
-    visits, bins = np.zeros(count, np.int64), np.zeros(count, np.int64)
+    # For each instruction: the bins begun, and the open one's visits left, power and depth.
+    bins, left = np.zeros(count, np.int64), np.zeros(count, np.int64)
     totals, depths = np.zeros(count), np.zeros(count)
-    end, caller = len(activity), 0
+
+    def close(number: int, visits: int) -> None:
+        own, value = firsts[number] + bins[number] - 1, totals[number] / visits
+        sums[own, _COUNT] += 1
+        sums[own, _MEMBERS] += member
+        sums[own, _VALUE] += value
+        sums[own, _SQUARE] += value * value
+        sums[own, _PRODUCT] += value * member
+        sums[own, _DEPTH] += depths[number]
+
+    # Unsigned indices spare the test for negative ones, in a loop that runs for each instruction.
+    end, caller, one = np.uint64(len(activity)), np.int64(0), np.uint64(1)
     for step in range(len(addresses) - 1, -1, -1):
-        start, address = int(cycles[step]), int(addresses[step])
-        if start < len(activity) - depth:
+        start, address = np.uint64(cycles[np.uint64(step)]), np.int64(addresses[np.uint64(step)])
+        if np.int64(start) < len(activity) - depth:
             break
-        slot, power = int(slots[pages[address >> _PAGE_BITS], (address & _PAGE_SIZE - 1) >> 1]), 0.0
-        for cycle in range(start, end):
-            power += data_gain * activity[cycle, 0] + fetch_gain * activity[cycle, 1]
-        end = start
-        if slot == _UNKNOWN:
+        data, fetch = 0, 0
+        while end > start:
+            end -= one
+            data, fetch = data + activity[end, 0], fetch + activity[end, 1]
+        page = pages[np.uint64(address >> _PAGE_BITS)]
+        known = slots[page, np.uint64((address & _PAGE_SIZE - 1) >> 1)]
+        if known == _UNKNOWN:
             continue
+        slot = np.uint64(known)
         if not is_library[slot]:
             # The byte before a return address belongs to the call.
             caller = address - 1
-        feature = firsts[slot] + bins[slot]
-        if feature == firsts[slot + 1]:
-            continue
-        if visits[slot] == edges[bins[slot]]:
+        if not left[slot]:
+            feature = firsts[slot] + bins[slot]
+            if feature == firsts[slot + one]:
+                continue
             sites[feature] = caller if is_library[slot] and caller else address
-            totals[slot], depths[slot] = 0, len(activity) - start
-        totals[slot] += power
-        visits[slot] += 1
-        if visits[slot] == edges[bins[slot] + 1]:
-            mean = totals[slot] / (visits[slot] - edges[bins[slot]])
-            _add_value(sums, feature, mean, member, depths[slot])
+            totals[slot], depths[slot] = 0, len(activity) - np.int64(start)
+            left[slot] = edges[bins[slot] + 1] - edges[bins[slot]]
             bins[slot] += 1
+        totals[slot] += data_gain * data + fetch_gain * fetch
+        left[slot] -= 1
+        if not left[slot]:
+            close(known, edges[bins[slot]] - edges[bins[slot] - 1])
     # Where a recording is cut, the data's timing decides what its last bins hold.
-    for slot in range(count if len(activity) <= depth else 0):
-        begun = visits[slot] - edges[bins[slot]]
-        if begun > 0:
-            _add_value(sums, firsts[slot] + bins[slot], totals[slot] / begun, member, depths[slot])
-
-
-@kernel
-def _add_value(sums: Array, feature: int, value: float, member: float, depth: float) -> None:
-    sums[feature, _COUNT] += 1
-    sums[feature, _MEMBERS] += member
-    sums[feature, _VALUE] += value
-    sums[feature, _SQUARE] += value * value
-    sums[feature, _PRODUCT] += value * member
-    sums[feature, _DEPTH] += depth
+    for each in range(count if len(activity) <= depth else 0):
+        if left[each]:
+            close(each, edges[bins[each]] - edges[bins[each] - 1] - left[each])

@@ -1,5 +1,6 @@
 """The target and its shadows, trained or taken as they came."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import starmap
@@ -9,9 +10,10 @@ import numpy as np
 
 from pscmia._arrays import Array
 from pscmia._cache import Cache
-from pscmia._parallel import parallel_map
-from pscmia._progress import track
+from pscmia._parallel import parallel_map, worker_count
+from pscmia._progress import announce_duration, track
 from pscmia._seeds import derive_seed, generator
+from pscmia.attacks import REFERENCES
 from pscmia.data import Partition
 from pscmia.evaluation import Interval, share
 from pscmia.models import Dense, Graph, Recipe, float_logits, predicted_labels
@@ -147,11 +149,17 @@ def _matched_recipe(
         lead = _confidence(model.logits) - _confidence(target.logits) if has_scales else None
         return Mismatch(train, test, lead)
 
-    for lengths in search.rounds():
+    seconds_an_epoch = []
+    for lengths in filter(None, search.rounds()):
         heading = f"Matching: {' and '.join(map(str, sorted(lengths)))} epochs"
         tasks = [(first, base.model_copy(update={"epochs": epochs})) for epochs in lengths]
-        mismatches = parallel_map(mismatch, _train_all(plan, cache, executor, tasks, heading))
-        search.tried.update(zip(lengths, mismatches, strict=True))
+        started, trials = time.monotonic(), _train_all(plan, cache, executor, tasks, heading)
+        seconds_an_epoch.append((time.monotonic() - started) / max(lengths))
+        search.tried.update(zip(lengths, parallel_map(mismatch, trials), strict=True))
+    if not plan.settings.cluster:
+        count = plan.settings.shadows + (plan.settings.references or REFERENCES)
+        seconds = min(seconds_an_epoch) * search.best * count / worker_count()
+        announce_duration(f"Training {count} shadows and reference models", seconds)
     return base.model_copy(update={"epochs": search.best})
 
 

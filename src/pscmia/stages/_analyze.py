@@ -132,7 +132,9 @@ def _results(
         )
     firmware = prepared.firmware if prepared else None
     can_attribute = bool(prepared and prepared.has_shadow_firmware)
-    attribution = attribute_leak(folder) if firmware and can_attribute else None
+    attribution = (
+        attribute_leak(folder, experiment.executor) if firmware and can_attribute else None
+    )
     localization = Localization(experiment, attribution)
     if OnDevice.name in scores and not np.ptp(scores[OnDevice.name].values):
         weaknesses.append("on_device could not tell any two records apart, so it tested nothing.")
@@ -143,7 +145,7 @@ def _results(
     )
     leaks = finding.verdict is Verdict.LEAKS
     if leaks and prepared and not firmware:
-        localization = Localization(experiment, attribute_leak(folder))
+        localization = Localization(experiment, attribute_leak(folder, experiment.executor))
     deciding = finding.attack and finding.attack.removesuffix(PER_GROUP)
     surest, named = values[deciding] if leaks and deciding else None, settings.name_records
     chip = firmware.core if firmware else BOARDS[settings.board].chip.name

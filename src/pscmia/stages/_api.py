@@ -197,7 +197,8 @@ def analyze_own(folder: RunFolder, settings: Settings, executor: Executor) -> Au
     traces = TraceSet.of_run(folder, settings, records)
     references, as_prepared = References(folder, settings, executor), folder.is_own(RECORDS)
     experiment = Experiment(folder, records, traces, references, settings.seed, as_prepared)
-    return analyze_experiment(replace(experiment, captures=settings.budget), settings)
+    experiment = replace(experiment, captures=settings.budget, executor=executor)
+    return analyze_experiment(experiment, settings)
 
 
 def _analyze_without_models(
@@ -242,4 +243,4 @@ def _analyze_file(
     folder.save_manifest()
     references, name = References(folder, settings, executor), path.absolute().name
     experiment = Experiment(folder, listed, trace_set, references, settings.seed, as_prepared, name)
-    return analyze_experiment(experiment, settings)
+    return analyze_experiment(replace(experiment, executor=executor), settings)

@@ -47,7 +47,7 @@ def capture_emulated(
     known = Rows.of(folder)
     # pscmia's own kernels keep the paper's window, before the end of the inference.
     is_attributed = prepared.harness and prepared.has_shadow_firmware
-    window_end = attribute_leak(folder).window_end if is_attributed else None
+    window_end = attribute_leak(folder, executor).window_end if is_attributed else None
     jobs = {
         m: _job(folder, m, known.inputs[known.model == m], window_end)
         for m in prepared.with_firmware

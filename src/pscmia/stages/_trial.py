@@ -104,7 +104,8 @@ class Trials:
         records = data.x[rows], data.labels[rows], data.units[rows]
         recipe = with_change(plan.settings, change).training
         seed = derive_seed(plan.settings.seed, "retrained")
-        graph = TrainingJob(self.out.cache, plan.graph, *records, recipe, seed).run().graph
+        job = TrainingJob(self.out.cache, plan.graph, *records, recipe, seed)
+        (graph,) = (each.graph for each in self.executor.map(TrainingJob.run, [job]))
         content = rewritten(*self._model, graph, name=self.model_name)
         base = self._on_our_kernels(name, content)
         if plan.opened and (app := plan.opened.application.with_model(self._model, graph, name)):

@@ -1,6 +1,6 @@
 """A matrix of traces that is never in memory as a whole."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, pairwise
@@ -26,10 +26,14 @@ class Block(NamedTuple):
 @final
 @dataclass(frozen=True)
 class Traces:
-    """A lazy matrix of traces of `samples` values each, read in `blocks`."""
+    """A lazy matrix of traces of `samples` values each, read in `blocks`.
+
+    `map_tasks` decides where `map` works on the blocks, as an executor's `map` does.
+    """
 
     samples: int
     blocks: tuple[Block, ...]
+    map_tasks: Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]] = parallel_map
 
     @classmethod
     def from_array(cls, array: Array) -> Self:
@@ -84,7 +88,7 @@ class Traces:
             return change(block.read(), rows)
 
         blocks = (Block(b.traces, partial(read, b, rows)) for b, rows in self._blocks_with_rows())
-        return Traces(samples, tuple(blocks))
+        return Traces(samples, tuple(blocks), self.map_tasks)
 
     def take(self, chosen: Array) -> Traces:
         """Return the rows at which the boolean `chosen` is true."""
@@ -94,7 +98,7 @@ class Traces:
 
         kept = ((block, rows) for block, rows in self._blocks_with_rows() if chosen[rows].any())
         blocks = (Block(int(chosen[rows].sum()), partial(read, b, rows)) for b, rows in kept)
-        return Traces(self.samples, tuple(blocks))
+        return Traces(self.samples, tuple(blocks), self.map_tasks)
 
     def read(self) -> Array:
         """Return all rows as one array, which must fit in memory."""
@@ -104,7 +108,9 @@ class Traces:
         self, task: Callable[[Array, slice], Result], description: str
     ) -> Iterator[Result]:
         """Yield `task(block, its rows)` in order, computed on all cores under a progress bar."""
-        results = parallel_map(lambda each: task(each[0].read(), each[1]), self._blocks_with_rows())
+        results = self.map_tasks(
+            lambda each: task(each[0].read(), each[1]), self._blocks_with_rows()
+        )
         return track(results, description, len(self.blocks))
 
     def gather(self, task: Callable[[Array, slice], Array], description: str) -> Array:
