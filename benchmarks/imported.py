@@ -6,10 +6,13 @@ The inputs are random: no stage's time depends on what they mean.
 """
 
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import peer_keras
 import peer_torch
+import torch
 from tflite_micro import runtime
 from timing import duration, once, timed
 
@@ -38,10 +41,15 @@ def main(path):
     y, recipe = rng.integers(graph.classes, size=RECORDS), Recipe(epochs=4, batch_size=64)
 
     ours = timed(lambda: train(graph, x, y, recipe, seed=0), runs=3)
-    floats = np.moveaxis(graph.scheme.input_scale.values(x), -1, 1)
-    theirs = timed(lambda: peer_torch.train(peer_torch.Twin(graph), floats, y, recipe), runs=3)
-    passes = recipe.epochs * RECORDS
-    report("Training, a record an epoch", ours / passes, "PyTorch", theirs / passes)
+    floats, passes = graph.scheme.input_scale.values(x), recipe.epochs * RECORDS
+    planes = np.moveaxis(floats, -1, 1)
+    for name, peer in {
+        "PyTorch": partial(peer_torch.train, peer_torch.Twin(graph), planes),
+        "torch.compile": partial(peer_torch.train, torch.compile(peer_torch.Twin(graph)), planes),
+        "Keras": partial(peer_keras.train, peer_keras.twin(graph, recipe), floats),
+    }.items():
+        theirs = timed(partial(peer, y, recipe), runs=3)
+        report("Training, a record an epoch", ours / passes, name, theirs / passes)
 
     interpreter = runtime.Interpreter.from_file(path)
 

@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 import pandas as pd
-from sklearn.decomposition import IncrementalPCA
+from sklearn.decomposition import PCA, IncrementalPCA
 from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
@@ -32,6 +32,14 @@ def components(profiling, target, threads):
             np.concatenate([pca.transform(scaler.transform(batch)) for batch in batches(traces)])
             for traces in (profiling, target)
         ]
+
+
+def randomised_components(profiling, target, threads):
+    """scikit-learn's fastest way, which needs all traces in memory as floats."""
+    pca = PCA(COMPONENTS, copy=False, svd_solver="randomized", random_state=0)
+    model = make_pipeline(StandardScaler(copy=False), pca)
+    with threadpool_limits(threads):
+        return model.fit_transform(profiling.astype("f4")), model.transform(target.astype("f4"))
 
 
 def scores(profiling, target, labels, member, target_labels):

@@ -66,6 +66,7 @@ class Twin(nn.Module):
         super().__init__()
         self.listed = [e for e in graph.layers[:-1] if not isinstance(e, int8.Softmax)]
         self.parts = nn.ModuleList(map(self.part, self.listed))
+        self.shape = np.roll(self.listed[0].source_shape, 1).tolist()
         self.to(memory_format=torch.channels_last)
 
     @staticmethod
@@ -87,7 +88,7 @@ class Twin(nn.Module):
         )
 
     def forward(self, x):
-        values = {"input": x[:, 0].reshape(len(x), *np.roll(self.listed[0].source_shape, 1))}
+        values = {"input": x[:, 0].reshape(len(x), *self.shape)}
         for layer, part in zip(self.listed, self.parts, strict=True):
             x = part(reduce(torch.add, (values[name] for name in layer.sources)))
             x = values[layer.name] = x.relu() if layer.bounds[0] == 0 else x

@@ -23,6 +23,7 @@ import peer_recipe
 import peer_torch
 import torch
 from distributed import LocalCluster
+from peer_unicorn import Unicorn
 from scalib.metrics import Ttest
 from sklearn.metrics import roc_auc_score
 from timing import duration, once, process, timed
@@ -43,6 +44,7 @@ from pscmia.traces import Traces
 
 HERE = Path(__file__).parent
 BOARD = BOARDS["stm32f3"]
+TRIGGER_PORT = (0x4800_0000, 0x1000)
 # A peer gets whichever is faster.
 THREADS = {1, worker_count()}
 
@@ -107,15 +109,13 @@ class Benchmark:
         assert machine.variable(symbols.LOGITS).tobytes().hex() == logits
         stage = "Emulation, leakage recorded throughout"
         yield Result(stage, "`donjon-rainbow`", seconds, peer_seconds, "one core each")
-
-    def capture(self):
-        def ours():
-            shutil.rmtree(self.run / "traces")
-            return once(lambda: pscmia.capture(self.run))[0]
-
-        seconds = statistics.median(ours() for _ in range(3)) / len(self.member)
-        stage = "Capture to disk, per averaged trace"
-        yield Result(stage, "one `donjon-rainbow` trace", seconds, self.rainbow[0])
+        device.start(inputs[0])
+        peer, names = Unicorn(machine), machine.program.symbols
+        source, end, result = (names[e] for e in (symbols.INPUT, symbols.END, symbols.LOGITS))
+        peer.core.mem_map(*TRIGGER_PORT)
+        peer_seconds = timed(lambda: [peer.run(source.address, e, end.address) for e in inputs])
+        assert peer.core.mem_read(result.address, result.size).hex() == logits
+        yield Result(stage, "Unicorn with no hooks", seconds, peer_seconds / len(inputs))
 
     def training(self):
         yield from self.train("fc", Recipe())
@@ -131,17 +131,19 @@ class Benchmark:
         def ours(seed):
             return train(graph, inputs, labels, recipe, seed=seed)
 
-        def peer(threads, layout):
+        def peer(threads, layout, wrap=lambda network: network):
             torch.set_num_threads(threads)
-            network = peer_torch.NETWORKS[arch](widths).to(memory_format=layout)
+            network = wrap(peer_torch.NETWORKS[arch](widths).to(memory_format=layout))
             return timed(lambda: peer_torch.train(network, inputs, labels, recipe), runs=2)
 
         tried = {(threads, torch.contiguous_format) for threads in THREADS}
         if arch == "cnn":
             tried.add((worker_count(), torch.channels_last))
-        peer_seconds = min(peer(*each) for each in tried)
+        plain, fastest = min(((peer(*each), each) for each in tried), key=lambda run: run[0])
+        peer_seconds, name = min(
+            (plain, "a plain PyTorch loop"), (peer(*fastest, torch.compile), "`torch.compile`")
+        )
         stage = f"Training the {arch.upper()} for {recipe.epochs} epochs, per model"
-        name = "a plain PyTorch loop"
         yield Result(stage, name, timed(lambda: ours(0)), peer_seconds, "one model alone")
         five = timed(lambda: list(parallel_map(ours, range(5))), runs=3) / 5
         yield Result(stage, name, five, peer_seconds, "an audit's five together")
@@ -179,11 +181,15 @@ class Benchmark:
         return f"AUC {ours:.3f} against {theirs:.3f}"
 
     def pca(self):
-        runs = (once(partial(peer_recipe.components, *self.windows, n)) for n in THREADS)
-        peer_seconds, peer_features = min(runs, key=lambda run: run[0])
-        remark = self.compared(self.scores(*self.components()), self.scores(*peer_features))
-        name = "`StandardScaler`, `IncrementalPCA`"
-        yield Result("Scaling and PCA", name, timed(self.components, runs=3), peer_seconds, remark)
+        seconds, scores = timed(self.components, runs=3), self.scores(*self.components())
+        for name, peer in {
+            "`StandardScaler`, randomised `PCA`": peer_recipe.randomised_components,
+            "`StandardScaler`, `IncrementalPCA`": peer_recipe.components,
+        }.items():
+            runs = (once(partial(peer, *self.windows, n)) for n in THREADS)
+            peer_seconds, features = min(runs, key=lambda run: run[0])
+            remark = self.compared(scores, self.scores(*features))
+            yield Result("Scaling and PCA", name, seconds, peer_seconds, remark)
 
     def trees(self):
         features, labels, is_target = self.components(), self.rows.label, self.is_target
@@ -231,7 +237,7 @@ def pin(core):
         os.sched_setaffinity(int(thread.name), {core})
 
 
-STAGES = ["emulation", "capture", "training", "statistics", "pca", "trees", "processes", "cluster"]
+STAGES = ["emulation", "training", "statistics", "pca", "trees", "processes", "cluster"]
 
 
 def main(data, *stages):

@@ -41,8 +41,7 @@ def first_traces(path):
 
 
 def beside_unicorn(path):
-    import unicorn
-    from unicorn import arm_const
+    from peer_unicorn import Unicorn
 
     from pscmia.emulator import RETURNED
 
@@ -50,20 +49,12 @@ def beside_unicorn(path):
     device, (source, result) = application.boot(), application.ports
     machine = device.machine
     device.load(inputs[0])
-    peer = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB | unicorn.UC_MODE_MCLASS)
-    peer.ctl_set_cpu_model(arm_const.UC_CPU_ARM_CORTEX_M4)
-    for bank in machine.memory_map.banks:
-        peer.mem_map(*bank)
-        peer.mem_write(bank.start, machine.memory(*bank).tobytes())
-    entry, end = machine.cpu.pc, machine.memory_map.flash[0].start
-    registers = {"r0": machine.cpu["r0"], "sp": machine.cpu["sp"], "lr": end | 1}
+    end = machine.memory_map.flash[0].start
+    peer = Unicorn(machine, lr=end | 1)
 
     def theirs():
         for record in inputs:
-            for name, value in registers.items():
-                peer.reg_write(getattr(arm_const, f"UC_ARM_REG_{name.upper()}"), value)
-            peer.mem_write(source.address, record.tobytes())
-            peer.emu_start(entry | 1, end)
+            peer.run(source.address, record, end)
 
     def ours():
         for record in inputs:
@@ -72,7 +63,7 @@ def beside_unicorn(path):
 
     pairs = [(timed(ours, 3) / RECORDS, timed(theirs, 3) / RECORDS) for _ in range(5)]
     where = result.address, result.size
-    assert bytes(peer.mem_read(*where)) == machine.memory(*where).tobytes()
+    assert bytes(peer.core.mem_read(*where)) == machine.memory(*where).tobytes()
     own, peers = np.median(pairs, axis=0)
     print(
         f"An inference with leakage recorded: {duration(own)}; Unicorn with no hooks "
