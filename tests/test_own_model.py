@@ -124,6 +124,31 @@ def test_what_a_gpu_runs_gives_the_logits_and_the_gradients_of_the_cpus_kernels(
         np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-4 * np.abs(ours).max())
 
 
+def test_records_that_are_learnt_are_left_out_of_the_gradient():
+    import jax
+
+    from pscmia.models.training import _tflite as module
+
+    model = tflite_models.Model([1, 9, 8, 2], 3).convolution().depthwise().pool()
+    graph = read_tflite(model.flatten().dense(3).content())
+    x, weights = (
+        random_inputs(graph, 4),
+        {e.name: np.float32(e.weights / 200) for e in graph.weighted},
+    )
+    network = module._network(graph, graph.scheme.input_scale, x)
+
+    def gradient(x, shares):
+        return jax.jit(jax.grad(lambda w: module._logits(network, w, x)[:, 0] @ shares))(weights)
+
+    mixed, kept = (
+        gradient(x, np.float32([1, 0.005, 0.02, 0])),
+        gradient(x[::2], np.float32([1, 0.02])),
+    )
+    for name in weights:
+        assert np.abs(kept[name]).max() > 0
+        np.testing.assert_allclose(mixed[name], kept[name], atol=1e-5 * np.abs(kept[name]).max())
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_a_convolution_a_pool_and_their_gradients_are_xlas(seed):
     import jax

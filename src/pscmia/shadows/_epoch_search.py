@@ -58,7 +58,10 @@ class EpochSearch:
             epochs *= 4
         while self.best == min(self.tried) > 1:
             yield [self.best // 2]
-        around = {round(self.best * 2**half) for half in (-0.5, 0.5)}
+        train, _, confidence = self.tried[self.best]
+        # A longer run cannot help a shadow that fits as well as the target, and is already surer.
+        is_too_long = train > -_CLOSE and (confidence or 0) > 0
+        around = {round(self.best * 2**half) for half in ((-0.5,) if is_too_long else (-0.5, 0.5))}
         yield sorted(each for each in around - self.tried.keys() if 1 <= each < self._most)
 
     def _is_long_enough(self, epochs: int) -> bool:

@@ -50,6 +50,8 @@ def convolve_back(
     transposed, step = np.ascontiguousarray(filters.T), rows_at_once(filters)
     d_filters[:], d_bias[:] = 0, 0
     for record in range(len(planes)):
+        if _passes_nothing(d_result[record], d_planes[record]):
+            continue
         _activate_back(bounds, result[record], d_result[record], d_sums.ravel(), d_bias)
         patches = patches_of(runs, planes[record], room)
         for at in range(0, len(patches), step):
@@ -85,6 +87,8 @@ def depthwise_back(
     """Fill the last three arrays, as `convolve_back` does."""
     d_sums, d_taps[:], d_bias[:] = np.empty(result.shape[1], np.float32), 0, 0
     for record in range(len(planes)):
+        if _passes_nothing(d_result[record], d_planes[record]):
+            continue
         _activate_back(bounds, result[record], d_result[record], d_sums, d_bias)
         plane, d_plane = planes[record], d_planes[record]
         d_plane[:] = 0
@@ -116,6 +120,8 @@ def max_pool_back(
 ) -> None:
     """Send each gradient to the first of the largest values. Flat backgrounds make many ties."""
     for record in range(len(planes)):
+        if _passes_nothing(d_result[record], d_planes[record]):
+            continue
         plane, largest, d_plane = planes[record], result[record], d_planes[record]
         unassigned, d_plane[:] = d_result[record].copy(), 0
         for run in range(len(runs)):
@@ -125,6 +131,17 @@ def max_pool_back(
                 taken = unassigned[written + at] * is_largest
                 d_plane[read + at] += taken
                 unassigned[written + at] -= taken
+
+
+@kernel
+def _passes_nothing(d_result: Array, d_plane: Array) -> bool:
+    """Return whether a record has no gradient. In that case, clear `d_plane`."""
+    nonzero = 0
+    for at in range(len(d_result)):
+        nonzero += d_result[at] != 0
+    if not nonzero:
+        d_plane[:] = 0
+    return not nonzero
 
 
 @kernel

@@ -27,6 +27,8 @@ from pscmia.models.training._descent import Network, TrainingSet, Weights, fit, 
 _CALIBRATION_RECORDS, _CALIBRATION_BATCH = 512, 32
 # With fixed scales, the largest code is this many times the largest initial weight.
 _HEADROOM = 2
+# A record's gradient is left out below this share of the largest in its batch.
+_NEGLIGIBLE = 0.01
 
 
 class _Trained(NamedTuple):
@@ -207,7 +209,24 @@ def _fake_quantise(network: _Network, weights: Weights) -> Weights:
 
 def _logits(network: _Network, weights: Weights, inputs: jax.Array) -> jax.Array:
     logits = _activations(network, weights, inputs)[network.logits].reshape(len(inputs), -1)
-    return jnp.pad(logits, ((0, 0), (int(logits.shape[1] == 1), 0)))
+    return _without_learnt(jnp.pad(logits, ((0, 0), (int(logits.shape[1] == 1), 0))))
+
+
+@jax.custom_vjp
+def _without_learnt(logits: jax.Array) -> jax.Array:
+    """Return `logits`. On the way back, a record with a negligible gradient gets none at all.
+
+    Late in training that is most of a batch, and the convolutions then pass over those records.
+    """
+    return logits
+
+
+def _significant(_: None, d_logits: jax.Array) -> tuple[jax.Array]:
+    size = jnp.abs(d_logits).sum(axis=1, keepdims=True)
+    return (jnp.where(size < _NEGLIGIBLE * size.max(), 0, d_logits),)
+
+
+_without_learnt.defvjp(lambda logits: (logits, None), _significant)
 
 
 @compiled(static=1)
