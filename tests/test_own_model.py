@@ -33,6 +33,7 @@ from pscmia.models.importers._tflite import read_tflite
 from pscmia.models.training import train
 from pscmia.run import resolve_settings
 from pscmia.shadows import Plan
+from pscmia.shadows._epoch_search import EpochSearch, Mismatch
 
 tflite_models = pytest.importorskip("tflite_models")
 
@@ -135,6 +136,7 @@ def test_records_that_are_learnt_are_left_out_of_the_gradient():
         random_inputs(graph, 4),
         {e.name: np.float32(e.weights / 200) for e in graph.weighted},
     )
+    weights |= {f"{e.name}.bias": np.ones(len(e.weights), np.float32) for e in graph.weighted}
     network = module._network(graph, graph.scheme.input_scale, x)
 
     def gradient(x, shares):
@@ -184,6 +186,15 @@ def test_a_convolution_a_pool_and_their_gradients_are_xlas(seed):
 
     for mine, theirs in zip(results(ours, *operands), results(xla, *operands), strict=True):
         np.testing.assert_allclose(mine, theirs, atol=1e-4 * np.abs(theirs).max())
+
+
+@pytest.mark.parametrize(("sure_at", "last"), [(100, [91]), (130, [91, 181])])
+def test_the_search_tries_a_longer_run_only_if_that_could_match(sure_at, last):
+    search, rounds = EpochSearch(32, 1.0), []
+    for lengths in search.rounds():
+        rounds.append(lengths)
+        search.tried |= {n: Mismatch(min(n / 64 - 1, 0), 0, n / sure_at - 1) for n in lengths}
+    assert rounds[-1] == last
 
 
 def test_training_takes_none_of_a_graphs_weights():
