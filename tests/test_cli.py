@@ -181,6 +181,7 @@ def test_long_work_says_early_how_long_it_will_take(seconds, told, monkeypatch, 
             clock[0] += seconds
             yield number
 
+    monkeypatch.setattr("os.process_cpu_count", lambda: 2)
     monkeypatch.setattr(_progress, "time", SimpleNamespace(monotonic=lambda: clock[0]))
     assert list(_progress.track(models(), "Training", 20)) == list(range(20))
     assert re.findall(r"Training: the rest will take (.*)", capsys.readouterr().err) == told

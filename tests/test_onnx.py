@@ -163,9 +163,9 @@ def in_form(model, form):
 def rounding_once(monkeypatch):
     """The reference rounds a layer's sums once, as ONNX does. TFLite Micro rounds them twice."""
 
-    def codes(sums, bias, multipliers, shifts, zero_point):
+    def codes(sums, bias, multipliers, shifts, zero_point, limits):
         real = (sums.astype(float) + bias) * multipliers * 2.0 ** (shifts - 31)
-        return np.clip(np.rint(real) + zero_point, -128, 127)
+        return np.clip(np.rint(real) + zero_point, *limits).astype(np.int8)
 
     monkeypatch.setattr("pscmia.models._fixed_point.sums_to_codes", codes)
 

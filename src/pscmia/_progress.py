@@ -1,5 +1,6 @@
 """Progress bars and messages, on standard error."""
 
+import os
 import sys
 import time
 from collections.abc import Iterable, Iterator
@@ -66,10 +67,10 @@ def track[Item](
 
 
 def _with_estimate[Item](items: Iterable[Item], description: str, total: int) -> Iterator[Item]:
-    """Estimate from a twentieth of the items, and at least two, which workers finish together."""
+    """Estimate from a twentieth of the items, and at least as many as the cores finish together."""
     started, is_told = time.monotonic(), False
     for done, item in enumerate(items, start=1):
-        if not is_told and done >= max(total / 20, 2):
+        if not is_told and done >= max(total / 20, min(os.process_cpu_count() or 1, 8)):
             left = (time.monotonic() - started) * (total / done - 1)
             is_told = announce_duration(f"{description}: the rest", left)
         yield item

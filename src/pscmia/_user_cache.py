@@ -1,6 +1,7 @@
 """The user's cache folder, which keeps compiled code between commands.
 
-It holds code alone, and never a model's trained weights or an input. Any file in it can be deleted.
+It never holds trained weights or a record. Code may hold a model's scales, and so the folder is
+private. Any file in it can be deleted.
 """
 
 import os

@@ -4,11 +4,12 @@ JAX's own persistent cache has no checksum, never replaces a damaged file, and i
 user's whole process. It also traces each function again, which takes a third of the time.
 """
 
+import atexit
 import io
 import os
 import pickle
 from collections.abc import Callable, Mapping
-from functools import cache, partial
+from functools import cache
 from threading import Lock
 from typing import Any, final
 
@@ -26,7 +27,7 @@ _LOOP_OPTIONS = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 # A GPU would otherwise sum in any order, and a seed would not give the same model twice.
 _GPU_OPTIONS = {"xla_gpu_deterministic_ops": True}
 _BLOCK = 512
-_CACHE = UserCache("xla", ("models", "attacks"), ("jax", "jaxlib", "optax"))
+_CACHE = UserCache("xla", (".",), ("jax", "jaxlib", "optax"))
 
 # JAX would take three quarters of a GPU's memory at once, and leave none to a second worker.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -60,12 +61,18 @@ class _Compiled:
     ) -> None:
         self._function, self._static, self._options = function, static, dict(options)
         self._executables: dict[object, jax.stages.Compiled] = {}
-        self._lock = Lock()
+        self._jitted, self._lock = jax.jit(function, static_argnums=range(static)), Lock()
+        # An executable's callbacks keep modules alive, which pypcode reports as a leak on exit.
+        atexit.register(self._executables.clear)
 
     def __call__(self, *arguments: Any) -> Any:
+        # The cache is for JAX's first device, and a program that embeds pscmia may choose another.
+        if jax.config.jax_default_device or jax.config.jax_disable_jit:
+            return self._jitted(*arguments)
         fixed, arrays = arguments[: self._static], arguments[self._static :]
         leaves, tree = jax.tree.flatten(arrays)
-        key = fixed, tree, tuple((np.shape(e), getattr(e, "dtype", type(e))) for e in leaves)
+        types = tuple((np.shape(each), getattr(each, "dtype", type(each))) for each in leaves)
+        key = fixed, tree, types, jax.config.jax_enable_x64
         with self._lock:
             if (executable := self._executables.get(key)) is None:
                 executable = self._executables[key] = self._executable(fixed, arrays, key[1:])
@@ -83,7 +90,7 @@ class _Compiled:
                 content, given, returned, execution_devices=jax.devices()[:1]
             )
             return loaded
-        lowered = jax.jit(partial(self._function, *fixed)).lower(*arrays)
+        lowered = self._jitted.lower(*fixed, *arrays)
         executable = lowered.compile(options)
         # A call back into Python is an address in this process.
         if "python_cpu_callback" not in lowered.as_text():

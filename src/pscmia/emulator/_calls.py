@@ -30,6 +30,7 @@ class CallingConvention:
     """The registers that hold a function's arguments, its return address and the stack pointer.
 
     The first argument's register also holds the result. `code_bit` is set in return addresses.
+    A result of 8 or 16 bits begins at the byte `short_result_at` of `result`.
     A core that keeps return addresses on the stack has a subclass.
     """
 
@@ -37,6 +38,7 @@ class CallingConvention:
     link_register: str
     stack_pointer: str
     code_bit: int = 0
+    short_result_at: int = 0
 
     def stack_top(self, cpu: Cpu) -> int:
         """Return where the stack pointer points, as the ELF file counts addresses."""

@@ -72,6 +72,7 @@ class Program:
         ]
         # The routines of AVR's libgcc have a size, and no type.
         is_routine = (rows["info"] % 16 == _NO_TYPE) & (rows["size"] > 0)
+        is_routine &= elf["e_machine"] == "EM_AVR"
         is_routine &= np.array([name.startswith("__") for name in names], bool)
         is_function = is_routine | (rows["info"] % 16 == _FUNCTION)
         # The lowest bit of a function's address only says that it is Thumb code.

@@ -1,5 +1,6 @@
 """Where tasks run: on the workers of a Dask cluster, or on the local cores."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
@@ -67,10 +68,12 @@ class _DaskExecutor(NamedTuple):
         library = optional("distributed", "cluster")
         # Bound, since Dask would look for tasks of its own inside a tuple.
         jobs = (partial(_checked, code_key("."), self.folder, task, item) for item in items)
-        futures = [self.client.submit(job, pure=False) for job in jobs]
+        futures = deque(self.client.submit(job, pure=False) for job in jobs)
         lost = library.KilledWorker, library.comm.CommClosedError, CancelledError, TimeoutError
         try:
-            for future in futures:
+            while futures:
+                # A worker keeps a result for as long as we hold its future.
+                future = futures.popleft()
                 while not _is_done(library, future):
                     self.client.wait_for_workers(1, timeout=_PATIENCE_SECONDS)
                 yield future.result()
@@ -96,4 +99,5 @@ def _checked[Item, Result](
         raise InputError("a Dask worker has another release of pscmia; install the same on all")
     if not folder.is_dir():
         raise InputError(f"a Dask worker cannot see {folder}; share it under the same path")
-    return task(item)
+    with threadpool_limits(1):
+        return task(item)

@@ -22,7 +22,7 @@ def open_target(settings: Settings, path: Path) -> tuple[Opened, Graph]:
     )
     if isinstance(opened.graph, InputError):
         raise opened.graph
-    if settings.board not in (Settings().board, opened.application.nearest_board):
+    if "board" in settings.model_fields_set and settings.board != opened.application.nearest_board:
         raise InputError("--board and --firmware both say what the chip is; leave out --board")
     if settings.harden and settings.hardening != Hardening.of(opened.harden):
         raise InputError(

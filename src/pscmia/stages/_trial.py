@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,8 +15,9 @@ from pscmia._errors import InputError
 from pscmia._progress import announce
 from pscmia._seeds import derive_seed
 from pscmia.attacks import DEFAULT_ATTACKS
+from pscmia.chips import BOARDS
 from pscmia.data import TARGET, Features
-from pscmia.firmware import exported_files
+from pscmia.firmware import build_firmware, exported_files
 from pscmia.firmware.external import ModelFile, RuntimeKind
 from pscmia.models.importers import read_model, rewritten
 from pscmia.run import (
@@ -153,10 +155,17 @@ class Trials:
     def _on_our_kernels(self, name: str, content: bytes) -> Settings:
         """Return the settings for this model in firmware that pscmia builds."""
         changes: dict[str, Any] = dict.fromkeys(_OF_FIRMWARE)
-        if self.plan.opened and self.plan.settings.board != "xmega":
-            changes["board"] = _LARGEST_BOARD
+        changes |= {"board": self._stand_in_board()} if self.plan.opened else {}
         model = self._stored(name + self._model.suffix, content)
         return _replaced(self.plan.settings, **changes, model=model)
+
+    def _stand_in_board(self) -> str:
+        """Return the board for a user's firmware. An XMEGA stays one if our kernels fit it."""
+        if self.plan.settings.board == "xmega":
+            with suppress(InputError):
+                build_firmware(self.plan.graph, BOARDS["xmega"])
+                return "xmega"
+        return _LARGEST_BOARD
 
     def _stored(self, name: str, content: bytes) -> Path:
         self.out.write({f"models/{name}": content})

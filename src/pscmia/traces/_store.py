@@ -13,8 +13,8 @@ from pscmia._errors import InputError
 from pscmia._parallel import parallel_map
 from pscmia.traces._traces import BLOCK_TRACES, Block, Traces
 
-# Zarr reads a missing chunk as the fill value `_MISSING`. The sum of up to this many 10-bit codes
-# stays below that value.
+# Zarr reads a missing chunk as the fill value `_MISSING`. The sum of up to this many 10-bit codes,
+# or half as many of 11 bits, stays below that value.
 MOST_REPEATS = 64
 _MISSING = 0xFFFF
 
@@ -23,8 +23,8 @@ _MISSING = 0xFFFF
 class TraceStore:
     """A Zarr group with the arrays `codes` and, for the attacker's own device, `ends`.
 
-    `codes` (traces, samples) holds each trace as the sum of its repeats' ADC codes: the average,
-    without rounding. Measured sums are floats. `ends` (traces,) holds the sample at which each
+    `codes` (traces, samples) holds each trace as the sum of its repeats' ADC codes, which stands
+    for their average. Measured sums are floats. `ends` (traces,) holds the sample at which each
     inference ended.
     """
 

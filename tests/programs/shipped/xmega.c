@@ -1,5 +1,6 @@
 /* An XMEGA application on avr-libc's start-up code. `network.h` has the weights. */
 #include <avr/io.h>
+#include <avr/wdt.h>
 
 #include "network.h"
 
@@ -19,6 +20,7 @@ __attribute__((noinline)) RESULT classify(void)
         scores[c] = bias1[c];
     for (int h = 0; h < 24; h++) {
         float sum = bias0[h];
+        wdt_reset();
         for (int i = 0; i < 40; i++)
             sum += features[i] * weights0[40 * h + i];
         for (int c = 0; c < 2 && sum > 0; c++)
@@ -31,6 +33,7 @@ __attribute__((noinline)) RESULT classify(void)
 int main(void)
 {
     clock_init();
+    __asm__ volatile("sleep");
     for (;;) {
 #ifndef UNCALLED
         PORTA.OUT = classify();

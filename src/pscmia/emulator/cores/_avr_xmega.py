@@ -97,7 +97,7 @@ AVR_XMEGA = Core(
     ),
     refill_cycles=1,
     timing="Cycle counts are those of the manual.",
-    calls=AvrCalls(("R25R24", "R23R22", "R21R20"), "", "SP"),
+    calls=AvrCalls(("R25R24", "R23R22", "R21R20"), "", "SP", short_result_at=2),
     system=AvrSystem,
     correct=_correct,
 )

@@ -60,13 +60,15 @@ class Harness:
 class Port(NamedTuple):
     """An array in the chip's memory. Without an `address`, it is the function's result.
 
-    Without a `scale`, its bytes are of a type that is still to be found.
+    Without a `scale`, its bytes are of a type that is still to be found. A result of one or
+    two bytes begins at `short_at`.
     """
 
     address: int | None
     dtype: str
     shape: tuple[int, ...]
     scale: Scale | None = None
+    short_at: int = 0
 
     @property
     def size(self) -> int:

@@ -42,7 +42,7 @@ class OtherRuntime:
                 f"its {harness.input} has {source.size:,} bytes, and the model's input "
                 f"{self._input.size:,}; check --input and --model"
             )
-        self._output = Port(None, "uint8", (_RESULT_BYTES,))
+        self._output = Port(None, "uint8", (_RESULT_BYTES,), None, image.core.calls.short_result_at)
         if harness.output != RETURN_VALUE:
             result = the_symbol(program, str(harness.output), "--output", is_function=False)
             length = min(result.size or _RESULT_BYTES, _LONGEST_OUTPUT)

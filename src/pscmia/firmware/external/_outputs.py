@@ -122,9 +122,8 @@ def _labels(port: Port, raw: Array) -> Iterator[Array]:
         yield bits.astype(np.int32) @ (1 << np.arange(bits.shape[1], dtype=np.int32))
     elif not port.scale:
         for size in (size for size in (4, 2, 1) if size <= raw.shape[1]):
-            yield raw[:, :size].copy().view(f"<u{size}")[:, 0]
-        if port.address is None:  # An AVR's short results lie in the upper half of a long one.
-            yield raw[:, 2]
+            start = port.short_at if size < 4 else 0
+            yield raw[:, start : start + size].copy().view(f"<u{size}")[:, 0]
 
 
 def _rounding(values: Array, expected: _Expected) -> str | None:

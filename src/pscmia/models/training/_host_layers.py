@@ -89,8 +89,10 @@ def _weighted_backwards(
     filters, planes, result, flag = saved
     shapes = [filters.shape, result.shape[1:], *[planes.shape] * (flag is not None)]
 
+    unwanted = [np.empty((len(planes), 0), np.float32)] * (flag is None)
+
     def fill(*arrays: Array) -> None:
-        pair.backwards(*arrays, *[np.empty((len(planes), 0), np.float32)] * (flag is None))
+        pair.backwards(*arrays, *unwanted)
 
     return (*on_host(fill, shapes, filters, planes, result, d_result), None)[:3]
 

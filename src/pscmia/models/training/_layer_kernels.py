@@ -118,7 +118,7 @@ def max_pool(runs: Array, planes: Array, result: Array) -> None:
 def max_pool_back(
     runs: Array, planes: Array, result: Array, d_result: Array, d_planes: Array
 ) -> None:
-    """Send each gradient to the first of the largest values. Flat backgrounds make many ties."""
+    """Send each gradient to one of the largest values. Flat backgrounds make many ties."""
     for record in range(len(planes)):
         if _passes_nothing(d_result[record], d_planes[record]):
             continue
