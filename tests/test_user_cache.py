@@ -8,18 +8,16 @@ from helpers import STM32F3
 from pscmia._xla import compiled
 from pscmia.firmware import _compile
 
-TRACED = []
-
-
-def powers(exponent, values):
-    TRACED.append(exponent)
-    return jnp.cumsum(values**exponent)
-
 
 def in_a_new_process(exponent, values):
     """Return the result, and whether it had to be compiled."""
-    before = len(TRACED)
-    return np.asarray(compiled(static=1)(powers)(exponent, values)).tolist(), len(TRACED) > before
+
+    def powers(exponent, values):
+        traced.append(exponent)
+        return jnp.cumsum(values**exponent)
+
+    traced = []
+    return np.asarray(compiled(static=1)(powers)(exponent, values)).tolist(), bool(traced)
 
 
 @pytest.fixture

@@ -12,7 +12,6 @@ _ADDRESS_BYTES = 3
 _RETURNED_ON_STACK = RETURNED % (2 << 8 * _ADDRESS_BYTES)
 # A result of 32 bits takes both. One of 8 or 16 bits lies in the second.
 _RESULT = ("R23R22", "R25R24")
-_SLEEP, _WATCHDOG_RESET = 0x9588, 0x95A8
 
 
 @final
@@ -47,12 +46,7 @@ class AvrCalls(CallingConvention):
 
 @final
 class AvrSystem(System):
-    """Takes a function that the host has called back to `RETURNED`. No watchdog runs."""
-
-    def execute(self, cpu: Cpu, encoding: int) -> bool:
-        if is_known := encoding in (_SLEEP, _WATCHDOG_RESET):
-            cpu.pc += 2
-        return is_known
+    """Takes a function that the host has called back to `RETURNED`."""
 
     def jump_outside(self, cpu: Cpu) -> bool:
         if has_returned := cpu.pc == _RETURNED_ON_STACK:

@@ -209,7 +209,9 @@ def _fake_quantise(network: _Network, weights: Weights) -> Weights:
 
 def _logits(network: _Network, weights: Weights, inputs: jax.Array) -> jax.Array:
     logits = _activations(network, weights, inputs)[network.logits].reshape(len(inputs), -1)
-    return _without_learnt(jnp.pad(logits, ((0, 0), (int(logits.shape[1] == 1), 0))))
+    if any(each.kind is int8.Filter for each in network.layers):
+        logits = _without_learnt(logits)
+    return jnp.pad(logits, ((0, 0), (int(logits.shape[1] == 1), 0)))
 
 
 @jax.custom_vjp
