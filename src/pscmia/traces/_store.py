@@ -24,8 +24,8 @@ class TraceStore:
     """A Zarr group with the arrays `codes` and, for the attacker's own device, `ends`.
 
     `codes` (traces, samples) holds each trace as the sum of its repeats' ADC codes, which stands
-    for their average. Over 32 emulated repeats are taken at half the gain. Measured sums are floats. `ends` (traces,) holds the sample at which each
-    inference ended.
+    for their average. Over 32 emulated repeats are taken at half the gain. Measured sums are
+    floats. `ends` (traces,) holds the sample at which each inference ended.
     """
 
     def __init__(self, path: Path) -> None:
