@@ -1,7 +1,7 @@
 """Compile this package's JAX functions once for each machine. Importing this loads JAX.
 
 JAX's own persistent cache has no checksum, never replaces a damaged file, and is a setting of the
-user's whole process. It also traces each function again, which takes a third of the time.
+user's whole process. It also has to trace each function again before it finds its file.
 """
 
 import atexit

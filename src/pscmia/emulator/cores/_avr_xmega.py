@@ -31,7 +31,7 @@ def _correct(instruction: Instruction, _: Mapping[str, Varnode]) -> Instruction:
     addend = next((op.inputs[0] for op in instruction.ops if op.code == "INT_CARRY"), None)
     for op in map(_with_core_io, instruction.ops):
         if name in ("wdr", "sleep"):
-            continue  # It leaves these to its user. No watchdog runs, and a sleep ends at once.
+            continue  # Ghidra leaves these open. No watchdog runs, and a sleep ends at once.
         if op.space == "code":
             continue  # LPM reads flash once, not twice.
         if half_carry and op.code in (half_carry[0], "INT_2COMP"):
