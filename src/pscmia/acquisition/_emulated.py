@@ -78,8 +78,8 @@ class EmulatedSource:
                 starts = earliest_start + delays[group]
                 parts.append(self._leakage.digitise(waveform, starts, length, draws[group, 1]))
             captures = np.concatenate(parts) if device.is_random else parts[0]
-            # The sum of very many repeats fits 16 bits only at half the gain.
-            captures >>= int(repeats > MOST_REPEATS // 2)
+            if repeats > MOST_REPEATS // 2:
+                captures >>= 1  # The sum of so many repeats fits 16 bits only at half the gain.
             add_repeats(captures, first, last, codes[row])
             ends[row] = latest_end - delays[0] - _JITTER
         return Captured(codes, ends if self._profiling else None)

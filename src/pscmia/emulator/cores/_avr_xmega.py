@@ -26,12 +26,13 @@ _HALF_CARRIES = {
 def _correct(instruction: Instruction, _: Mapping[str, Varnode]) -> Instruction:
     """Return the instruction with Ghidra's errors corrected. Each comment names one."""
     ops, name = OpList(), instruction.mnemonic
+    if name in ("wdr", "sleep"):
+        # Ghidra leaves these open. No watchdog runs, and a sleep ends at once.
+        return instruction._replace(ops=(), guard=_correct_guard(instruction.guard))
     half_carry = _HALF_CARRIES.get(name)
     old_carry = ops("COPY", _CARRY)
     addend = next((op.inputs[0] for op in instruction.ops if op.code == "INT_CARRY"), None)
     for op in map(_with_core_io, instruction.ops):
-        if name in ("wdr", "sleep"):
-            continue  # Ghidra leaves these open. No watchdog runs, and a sleep ends at once.
         if op.space == "code":
             continue  # LPM reads flash once, not twice.
         if half_carry and op.code in (half_carry[0], "INT_2COMP"):

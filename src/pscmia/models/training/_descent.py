@@ -250,9 +250,6 @@ def on_host(
 
     def call(_: object, results: Sequence[object], *inputs: object) -> None:
         arrays = list(map(np.asarray, (*inputs, *results)))
-        if arrays[-1].ndim == len(shapes[-1]):
-            fill(*arrays)
-            return
         # `vmap` puts axes in front, of length 1 where it does not map the array.
         for at in product(*map(range, arrays[-1].shape[: -len(shapes[-1])])):
             fill(*(each[tuple(map(operator.mod, at, each.shape, strict=False))] for each in arrays))
