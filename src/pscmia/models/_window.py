@@ -7,9 +7,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from pscmia._arrays import Array
-from pscmia.models._depthwise import depthwise, repeated_taps
-from pscmia.models._im2col import convolve_runs
+from pscmia._arrays import Array, aligned_empty
+from pscmia.models._patches import Patches, convolve
 
 
 class Window(NamedTuple):
@@ -69,21 +68,20 @@ class Window(NamedTuple):
         groups, shape = planes.shape[3] // depth, (len(planes), *result)
         if (tuple(size), outputs) != (self.size, result[2]) or len(result) != 3:
             raise ValueError(f"filters of the shape {filters.shape} do not fit their layer")
-        if depth == 1 and groups == outputs:
-            sums, runs = np.empty(shape, filters.dtype), tap_runs(self, planes.shape[1:], result)
-            taps = np.ascontiguousarray(repeated_taps(filters.reshape(outputs, -1).T, runs))
-            flat = np.ascontiguousarray(planes).reshape(len(planes), -1)
-            depthwise(runs, taps, flat, sums.reshape(len(planes), -1))
+        if groups == 1 or (depth == 1 and groups == outputs):
+            sums, kind = aligned_empty(shape, filters.dtype), filters.dtype
+            given = (
+                np.zeros(sums[0].size, kind),
+                filters.reshape(outputs, -1).T,
+                planes.reshape(len(planes), -1),
+            )
+            convolve(
+                patches_of(self, planes.shape[1:], result, groups > 1),
+                np.array([-np.inf, np.inf], kind),
+                *(np.require(each, kind, ["C", "W"]) for each in given),
+                sums.reshape(len(planes), -1),
+            )
             return sums
-        if groups == 1 and self.size == (1, 1):
-            (tap,) = self.taps(planes, result, 0)
-            return np.reshape(tap.reshape(-1, depth) @ filters.reshape(outputs, depth).T, shape)
-        if groups == 1:
-            sums = np.empty((len(planes), result[0] * result[1], outputs), filters.dtype)
-            flat = np.require(planes, filters.dtype, ["C", "W"]).reshape(len(planes), -1)
-            runs = patch_runs(self, planes.shape[1:], result)
-            convolve_runs(runs, filters.reshape(outputs, -1).T.copy(), flat, sums)
-            return sums.reshape(shape)
         patches = np.empty((groups, *shape[:3], math.prod(size), depth), filters.dtype)
         for place, tap in enumerate(self.taps(planes, result, 0)):
             patches[..., place, :] = np.moveaxis(tap.reshape(*tap.shape[:3], groups, depth), 3, 0)
@@ -93,30 +91,23 @@ class Window(NamedTuple):
 
 
 @lru_cache(maxsize=64)
-def patch_runs(window: Window, plane: tuple[int, ...], result: tuple[int, ...]) -> Array:
-    """Return the runs that im2col copies: (start in the patches, start in the plane, length)."""
-    numbers = np.arange(1, np.prod(plane) + 1).reshape(1, *plane)
-    indices = np.concatenate(list(window.taps(numbers, result, 0)), axis=3).ravel()
-    starts = np.flatnonzero((np.diff(indices, prepend=-1) != 1) | (indices == 1))
-    runs = np.stack([starts, indices[starts] - 1, np.diff(starts, append=len(indices))], axis=1)
-    # Unsigned indices spare the test for negative ones, so that the loops vectorise.
-    return runs[indices[starts] > 0].astype(np.uint32)
+def patches_of(
+    window: Window, plane: tuple[int, ...], result: tuple[int, ...], by_channel: bool
+) -> Patches:
+    """Return where the `window` reads a `plane` (height, width, channels) for its `result`."""
+    (top, bottom), (left, right) = window.margins(plane, result)
+    height, pixel = plane[0], plane[2]
+    line = (left + plane[1] + right) * pixel
 
+    def grid(counts: tuple[int, ...], steps: tuple[int, int]) -> Array:
+        down, across = np.indices(counts, np.int64)
+        return np.ravel(down * steps[0] * line + across * steps[1] * pixel)
 
-@lru_cache(maxsize=64)
-def tap_runs(window: Window, plane: tuple[int, ...], result: tuple[int, ...]) -> Array:
-    """Return the runs of values that each tap of the window takes from a plane to the result.
-
-    A row is (tap, start in the plane, start in the result, length). It holds whole pixels, and
-    stays within a row of the result.
-    """
-    numbers = np.arange(1, plane[0] * plane[1] + 1).reshape(1, *plane[:2], 1)
-    runs = []
-    for tap, pixels in enumerate(each.ravel() for each in window.taps(numbers, result, 0)):
-        is_first = (np.diff(pixels, prepend=-1) != 1) | (pixels == 1)
-        starts = np.flatnonzero(is_first | (np.arange(len(pixels)) % result[1] == 0))
-        places = np.stack([pixels[starts] - 1, starts, np.diff(starts, append=len(pixels))], axis=1)
-        runs.append(np.insert(places * plane[2], 0, tap, axis=1)[pixels[starts] > 0])
-    # In the order of the result, so that few of its rows are in use at a time.
-    found = np.concatenate(runs)
-    return found[np.argsort(found[:, 2], kind="stable")].astype(np.uint64)
+    channels = np.arange(1 if by_channel else pixel)
+    return Patches(
+        size=(top + height + bottom) * line,
+        rows=np.arange(top, top + height) * line + left * pixel,
+        origins=grid(result[:2], window.stride),
+        offsets=np.add.outer(grid(window.size, window.dilation), channels).ravel(),
+        by_channel=by_channel,
+    )
