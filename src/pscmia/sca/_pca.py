@@ -15,7 +15,6 @@ from pscmia.traces import Traces
 # The iteration follows this many further directions, which makes the wanted ones converge sooner.
 _SPARE_DIRECTIONS = 14
 _WARM_UP_BLOCKS = 8
-_FULL_PASSES = 2
 
 
 class Projection(NamedTuple):
@@ -43,9 +42,9 @@ class Projection(NamedTuple):
 class PrincipalComponents:
     """Fits a `projection` whose basis holds the leading eigenvectors of the correlation matrix.
 
-    They come from subspace iteration: a pass over a few blocks, then two over all, each of which
-    multiplies a basis by the correlation matrix without forming it. A last pass projects the
-    traces on that basis, and the exact components within it follow from the projections.
+    A pass over a few blocks gives a first basis. A pass over all multiplies that by the correlation
+    matrix, without forming the matrix. The basis and the product span a block Krylov space. A last
+    pass completes the traces' projections on that space, and those give the best components in it.
 
     >>> traces = Traces.from_array(np.random.default_rng(0).normal(size=(300, 40)))
     >>> PrincipalComponents(5, seed=0).fit_transform(traces).shape
@@ -65,29 +64,41 @@ class PrincipalComponents:
         basis = rng.standard_normal((traces.samples, directions), np.float32)
         guess = Projection(mean.astype(np.float32), factor.astype(np.float32), basis)
         stride = -(-len(traces.blocks) // _WARM_UP_BLOCKS)
-        guess = _iterate(guess, Traces(traces.samples, traces.blocks[::stride]), "PCA, warm-up")
-        for number in range(1, _FULL_PASSES + 1):
-            guess = _iterate(guess, traces, f"PCA, pass {number} of {_FULL_PASSES}")
-        projections = guess.transform(traces).astype(np.float64)
-        _, vectors = np.linalg.eigh(projections.T @ projections)
-        leading = vectors[:, ::-1][:, : self.components]
-        self.projection = guess._replace(basis=(guess.basis @ leading).astype(np.float32))
-        return np.asarray(projections @ leading, np.float32)
+        _, product = _correlated(
+            guess, Traces(traces.samples, traces.blocks[::stride]), "PCA, warm-up"
+        )
+        guess = guess._replace(basis=_orthonormal(product))
+        known, product = _correlated(guess, traces, "PCA")
+        further = _orthonormal(np.hstack([guess.basis, product]))[:, directions:]
+        rest = guess._replace(basis=np.ascontiguousarray(further)).transform(traces)
+        projections = np.hstack([known, rest], dtype=np.float64)
+        with threadpool_limits(1):
+            _, vectors = np.linalg.eigh(projections.T @ projections)
+            leading = vectors[:, ::-1][:, : min(self.components, directions)]
+            basis = np.hstack([guess.basis, further]) @ leading.astype(np.float32)
+            self.projection = guess._replace(basis=basis)
+            return np.asarray(projections @ leading, np.float32)
 
 
-def _iterate(guess: Projection, traces: Traces, description: str) -> Projection:
-    def product(block: Array, _: slice) -> Array:
+def _correlated(guess: Projection, traces: Traces, description: str) -> tuple[Array, Array]:
+    """Return the traces' projections on the basis, and the correlation matrix times that basis."""
+
+    def products(block: Array, _: slice) -> tuple[Array, Array]:
         scaled = guess.scaled(block)
-        return np.asarray(scaled.T @ (scaled @ guess.basis))
+        return (own := scaled @ guess.basis), scaled.T @ own
 
-    total = np.zeros_like(guess.basis)
+    projections, total = [], np.zeros_like(guess.basis)
     # A block a core beats a threaded BLAS, and gives the same sums on any number of cores.
     with threadpool_limits(1):
-        for part in traces.map(product, description):
+        for own, part in traces.map(products, description):
+            projections.append(own)
             total += part
-        return guess._replace(
-            basis=np.ascontiguousarray(scipy.linalg.qr(total, mode="economic")[0])
-        )
+    return np.concatenate(projections), total
+
+
+def _orthonormal(columns: Array) -> Array:
+    with threadpool_limits(1):
+        return np.ascontiguousarray(scipy.linalg.qr(columns, mode="economic")[0])
 
 
 @kernel
