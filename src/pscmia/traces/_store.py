@@ -1,9 +1,11 @@
 """One model's averaged traces in Zarr: a checksummed chunk for each block."""
 
+import math
 from functools import partial
 from pathlib import Path
 from typing import Any, Self, final
 
+import google_crc32c
 import numpy as np
 import zarr
 from zarr.codecs import Crc32cCodec
@@ -116,14 +118,21 @@ class TraceStore:
 
     def ends(self) -> Array:
         """Return the sample at which each inference ended."""
-        return self._read("ends", slice(0, self._codes.shape[0])).astype(np.int64)
+        return np.concatenate([self._read("ends", rows) for rows in self.blocks], dtype=np.int64)
 
     def _read(self, name: str, rows: slice) -> Array:
-        which = f"rows {rows.start} to {rows.stop - 1}"
+        """Return one of `blocks`. Zarr itself would copy the chunk several times on the way."""
+        array, which = self._arrays[name], f"rows {rows.start} to {rows.stop - 1}"
+        chunk = (rows.start // array.chunks[0], *[0] * (array.ndim - 1))
         try:
-            values = np.asarray(self._arrays[name][rows])
-        except (ValueError, KeyError) as error:
-            raise self._damage_error(f"is damaged in {which}") from error
+            content = np.fromfile(self._path / name / array.metadata.encode_chunk_key(chunk), "u1")
+        except FileNotFoundError as error:
+            raise self._damage_error(f"lacks {which}") from error
+        body, checksum = content[:-4], int.from_bytes(content[-4:].data, "little")
+        is_whole = len(body) == math.prod(array.chunks) * array.dtype.itemsize
+        if not is_whole or google_crc32c.value(body) != checksum:
+            raise self._damage_error(f"is damaged in {which}")
+        values = body.view(array.dtype).reshape(array.chunks)[: rows.stop - rows.start]
         first = values.reshape(len(values), -1)[:, 0]
         if (np.isnan(first) if first.dtype.kind == "f" else first == _MISSING).any():
             raise self._damage_error(f"lacks {which}")
