@@ -244,3 +244,14 @@ def test_the_divergence_is_the_papers_equation_2():
     assert divergence[3] == 0
     assert np.isfinite(divergence[4])
     np.testing.assert_allclose(mean, traces.mean(axis=0))
+
+
+@pytest.mark.parametrize("steps", [200, 1234])
+def test_the_networks_learning_rates_are_optaxs(steps):
+    import jax
+    import optax
+
+    from pscmia.attacks._networks import _one_cycle
+
+    expected = jax.vmap(optax.cosine_onecycle_schedule(steps, 0.01, 0.1))(np.arange(steps))
+    np.testing.assert_allclose(_one_cycle(steps, 0.01), expected, atol=1e-8)

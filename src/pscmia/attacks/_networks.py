@@ -19,11 +19,15 @@ from pscmia._xla import compiled, in_blocks
 from pscmia.attacks._logit_regressor import Output
 
 type _Weights = dict[str, tuple[jax.Array, jax.Array]]
+# The weights, and Adam's moments.
+type _State = tuple[_Weights, optax.OptState]
 type _Loss = Callable[..., jax.Array]
 
 _REGRESSOR_WIDTH, _CODE_WIDTH, _CLASSIFIER_WIDTH = 64, 32, 32
 _ITERATIONS_A_BATCH = 320
-_FEWEST_STEPS = 200
+_FEWEST_STEPS, _STEPS_A_RUN = 200, 50
+_CLIP, _ADAM, _WEIGHT_DECAY = optax.clip_by_global_norm(1), optax.scale_by_adam(), 0.05
+_FEATURE_STEP = 64
 # The regressor predicts two values, and the logarithms of their errors.
 _VALUES, _LOG_ERRORS = slice(0, 2), slice(2, 4)
 
@@ -37,7 +41,7 @@ class _Schedule(NamedTuple):
 
 
 _REGRESSOR, _CLASSIFIER = _Schedule(2500, 10, 5e-3), _Schedule(1000, 12, 1e-2)
-# The classifier's examples are repeated up to this number, so that it compiles once for all sizes.
+# The classifier's examples are repeated up to this number, so that few train as long as many.
 _CLASSIFIER_EXAMPLES, _CLASSIFIER_BATCH = 65_536, 256
 
 
@@ -58,8 +62,16 @@ def fit_regressor(iterations: Array, prior: Array, truth: Array, seed: int) -> C
         "out": (width, len(Output)),
     }
     batch = min(max(_ITERATIONS_A_BATCH // truth.shape[1], 8), 32)
-    weights = _train(_regressor_loss, shapes, (iterations, prior, truth), _REGRESSOR, seed, batch)
-    return partial(in_blocks, partial(_regress, weights))
+    data = _widened(iterations, -1), prior, truth
+    weights = _train(_regressor_loss, shapes, data, _REGRESSOR, seed, batch)
+    return partial(in_blocks, lambda own, rough: _regress(weights, _widened(own, -1), rough))
+
+
+def _widened(values: Array, axis: int) -> Array:
+    """Add zeros for further features. Each seed finds a few more or less, and would recompile."""
+    margins = np.zeros((values.ndim, 2), int)
+    margins[axis, 1] = -values.shape[axis] % _FEATURE_STEP
+    return np.pad(values, margins)
 
 
 def fit_classifier(features: Array, member: Array, seed: int) -> Callable[..., Array]:
@@ -150,25 +162,42 @@ def _train(
     weights = {}
     for name, shape in shapes.items():
         scale = (0.1 if name == "out" else 1) / math.sqrt(shape[0])
-        weights[name] = rng.normal(0, scale, shape).astype("f4"), np.zeros(shape[1], "f4")
+        drawn = rng.normal(0, scale, shape).astype("f4")
+        weights[name] = _widened(drawn, 0) if name == "trace" else drawn, np.zeros(shape[1], "f4")
     batches = np.resize(np.concatenate(order), (steps, batch))
-    trained: _Weights = jax.block_until_ready(_descend(loss, rate, weights, data, batches))
+    # The last run of steps is filled up with steps at a rate of 0.
+    spare = -steps % _STEPS_A_RUN
+    batches, rates = (
+        np.pad(batches, ((0, spare), (0, 0))),
+        np.pad(_one_cycle(steps, rate), (0, spare)),
+    )
+    zeros = jax.tree.map(np.zeros_like, weights)
+    state = jax.device_put((weights, optax.ScaleByAdamState(np.zeros((), np.int32), zeros, zeros)))
+    for start in range(0, steps, _STEPS_A_RUN):
+        run = slice(start, start + _STEPS_A_RUN)
+        given = [each[batches[run]] for each in data], rates[run]
+        state = jax.block_until_ready(_descend(loss, state, *given))
+    trained: _Weights = state[0]
     return trained
 
 
-@compiled(static=2, is_loop=True)
-def _descend(
-    loss: _Loss, rate: float, weights: _Weights, data: tuple[jax.Array, ...], batches: jax.Array
-) -> _Weights:
-    rates = optax.cosine_onecycle_schedule(len(batches), rate, pct_start=0.1)
-    optimiser = optax.chain(optax.clip_by_global_norm(1), optax.adamw(rates, weight_decay=0.05))
+def _one_cycle(steps: int, peak: float) -> Array:
+    """Return the learning rates of Smith's one-cycle schedule, which rises for a tenth of it."""
+    turn, step = steps // 10, np.arange(steps)
+    phase = np.where(step < turn, 1 - step / turn, (step - turn) / (steps - turn))
+    low = np.where(step < turn, peak / 25, peak / 250_000)
+    return np.asarray(low + (peak - low) * (1 + np.cos(np.pi * phase)) / 2, np.float32)
 
-    def update(
-        carry: tuple[_Weights, optax.OptState], rows: jax.Array
-    ) -> tuple[tuple[_Weights, optax.OptState], None]:
-        weights, state = carry
-        gradient = jax.grad(loss)(weights, *(each[rows] for each in data))
-        changes, state = optimiser.update(gradient, state, weights)
-        return (optax.apply_updates(weights, changes), state), None
 
-    return jax.lax.scan(update, (weights, optimiser.init(weights)), batches)[0][0]
+@compiled(static=1, is_loop=True)
+def _descend(loss: _Loss, state: _State, batches: list[jax.Array], rates: jax.Array) -> _State:
+    """Take a step of AdamW for each batch. No shape here depends on the number of records."""
+
+    def update(carry: _State, step: tuple[list[jax.Array], jax.Array]) -> tuple[_State, None]:
+        (weights, moments), (batch, rate) = carry, step
+        gradient, _ = _CLIP.update(jax.grad(loss)(weights, *batch), optax.EmptyState())
+        changes, moments = _ADAM.update(gradient, moments)
+        moved = jax.tree.map(lambda w, c: w - rate * (c + _WEIGHT_DECAY * w), weights, changes)
+        return (moved, moments), None
+
+    return jax.lax.scan(update, state, (batches, rates))[0]
