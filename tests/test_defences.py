@@ -93,7 +93,9 @@ def test_a_secret_in_two_shares_falls_to_the_products():
     assert roc_auc_score(truth, attack.score(target)) > 0.85
 
 
-def test_the_ridge_is_scikit_learns_and_answers_each_row_from_the_others():
+@pytest.mark.parametrize("block", [4096, 7])
+def test_the_ridge_is_scikit_learns_and_answers_each_row_from_the_others(block, monkeypatch):
+    monkeypatch.setattr("pscmia.sca._regression._RIDGE_ROWS", block)
     rng = np.random.default_rng(0)
     x = np.float32(rng.normal(0.3, 1, (90, 30)))
     truth = np.float32(x[:60, :2] + rng.normal(size=(60, 2)))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pscmia._arrays import Array
-from pscmia._parallel import parallel_map
+from pscmia._parallel import joined, parallel_map
 from pscmia.attacks._evidence import PowerEvidence, ProfilingEvidence, Unaveraged
 from pscmia.attacks._readings import NO_PROGRAM, Reading, flattened, fresh_captures, reading_of
 from pscmia.attacks._references import centred, class_targets
@@ -23,6 +23,8 @@ _SHARED_COMPONENTS = 24
 _LINEAR_ITERATIONS, _LINEAR_COLUMNS = 40_000, 64
 # In standard deviations: above this, a hidden neuron's feature gets a second slope.
 _BEND = 0.7
+# The tables are in half precision, and only so many records at a time are made single.
+_BLOCK = 1000
 
 
 class ClassFeatures(NamedTuple):
@@ -41,7 +43,7 @@ def class_features(
     profiling: ProfilingEvidence, target: PowerEvidence, *, fresh: bool
 ) -> ClassFeatures:
     """Read the stored traces, or with `fresh` new captures of wherever the last layers lie."""
-    classes, known = profiling.logits.shape[1], len(profiling.logits)
+    classes = profiling.logits.shape[1]
     tables, remark = _tables(profiling, target, fresh)
     models = np.concatenate([profiling.models, target.models])
     devices = [np.flatnonzero(models == each) for each in np.unique(models)]
@@ -56,23 +58,18 @@ def class_features(
     shared = [
         e for n, e in tables.items() if has_many or n == 1 or _by_class(e, classes) is not None
     ]
-    everything = flattened(shared or [np.zeros((len(models), 1, 1))])
-    overall = Ridge(everything[:known], truth)
-    estimates = [np.concatenate([overall.held_out, overall.predict(everything[known:])])]
+    estimates = [_overall_estimate(shared or [np.zeros((len(models), 1, 1), np.float32)], truth)]
     first = _linear_estimate(np.concatenate(own, axis=-1), truth) if own else estimates[0]
     if hidden := [table for n, table in tables.items() if n not in (1, classes)]:
         # Each model's own last layer is learnt from its own traces. The first estimate is rough,
         # but its errors do not follow the hidden neurons. What the references expect stands in
         # for it where a shuffle hides the classes' order.
         usual = np.concatenate([class_targets(each, classes) for each in (profiling, target)])
-        bent = [np.concatenate([each, np.maximum(each - _BEND, 0)], axis=-1) for each in hidden]
-        values, goals = flattened(bent), np.hstack([first / (first.std() or 1), usual])
-        fits = parallel_map(lambda rows: Ridge(values[rows], goals[rows]).held_out, devices)
-        for rows, held_out in zip(devices, fits, strict=True):
-            goals[rows] = held_out
-        estimates += np.hsplit(goals, 2)
+        goals = np.hstack([first / (first.std() or 1), usual])
+        estimates += np.hsplit(_estimates_by_device(hidden, goals, devices), 2)
     if 1 in tables:
-        own.append(np.repeat(_components(tables[1], _SHARED_COMPONENTS), classes, axis=1))
+        once = _components(tables[1], _SHARED_COMPONENTS)
+        own.append(np.broadcast_to(once, (len(models), classes, once.shape[2])))
     place = np.arange(classes)
     order = np.stack([place == 0, place == classes - 1, 2 * place / classes - 1, place % 2], -1)
     own.append(np.broadcast_to(order, (len(models), *order.shape)))
@@ -144,19 +141,38 @@ def _components(table: Array, count: int) -> Array:
     rows = table[: _LINEAR_ITERATIONS // table.shape[1] + 1].reshape(-1, table.shape[-1])
     variances, vectors = np.linalg.eigh(np.cov(rows.T))
     basis = vectors[:, -count:] / np.sqrt(variances[-count:].mean() + 1e-30)
-    return np.asarray(table @ basis.astype(np.float32))
+    blocks = np.array_split(table, len(table) // _BLOCK + 1)
+    return joined((each @ basis.astype(np.float32) for each in blocks), len(table))
+
+
+def _overall_estimate(tables: Sequence[Array], truth: Array) -> Array:
+    """Return the logits from a regression on all `tables`, whose first rows have a `truth`."""
+    values = flattened(tables)
+    ridge = Ridge(values[: len(truth)], truth)
+    return np.concatenate([ridge.held_out, ridge.predict(values[len(truth) :])])
+
+
+def _estimates_by_device(hidden: Sequence[Array], goals: Array, devices: Sequence[Array]) -> Array:
+    """Return `goals` as each device's own `hidden` neurons predict them."""
+    values = flattened(hidden, lambda part: np.dstack([part, np.maximum(part - _BEND, 0)]))
+    fits = parallel_map(lambda rows: Ridge(values[rows], goals[rows]).held_out, devices)
+    estimates = np.empty_like(goals)
+    for rows, held_out in zip(devices, fits, strict=True):
+        estimates[rows] = held_out
+    return estimates
 
 
 def _linear_estimate(iterations: Array, truth: Array) -> Array:
     """Return each class's logit from a piecewise linear function that all classes share."""
-    values = _components(iterations, _LINEAR_COLUMNS).astype(np.float32)
+    values = _components(iterations, _LINEAR_COLUMNS)
 
     def expanded(part: Array) -> Array:
+        part = part.astype(np.float32)
         bends = [np.maximum(each, 0) for each in (part, part - 1, -part - 1)]
         return np.concatenate([part, *bends], axis=-1).reshape(-1, 4 * part.shape[-1])
 
     step = truth.size // _LINEAR_ITERATIONS + 1
     line = Ridge(expanded(values[: len(truth) : step]), truth[::step].reshape(-1, 1))
-    blocks = np.array_split(values, len(values) // 1000 + 1)
+    blocks = np.array_split(values, len(values) // _BLOCK + 1)
     logits = np.concatenate([line.predict(expanded(each)) for each in blocks])
     return centred(logits.reshape(len(values), -1))

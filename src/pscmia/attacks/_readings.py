@@ -1,13 +1,15 @@
 """Read a device's captures as tables: a row for each iteration of each of the program's loops."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from pscmia._arrays import Array
+from pscmia._parallel import joined
 from pscmia.attacks._evidence import Captures, Unaveraged
 from pscmia.sca import ADAPTING_CAPTURES, Layout, LoopReader, stretches
+from pscmia.traces import BLOCK_TRACES
 
 # All tables together are cut down to about so many values before a ridge regression.
 _MOST_VALUES = 1024
@@ -57,15 +59,26 @@ def reading_of(
     return None
 
 
-def flattened(tables: Sequence[Array]) -> Array:
-    """Return tables (n, iterations, k) side by side. A wide one keeps its principal components."""
-    parts, left = [], _MOST_VALUES
+def flattened(tables: Sequence[Array], expand: Callable[[Array], Array] = np.asarray) -> Array:
+    """Return tables (n, iterations, k) side by side. A wide one keeps its principal components.
+
+    `expand` may first add columns to some of a table's rows. The result has the tables' type.
+    """
+    left, parts = _MOST_VALUES, []
     for number, table in enumerate(sorted(tables, key=lambda each: each[0].size)):
         width = max(left // (len(tables) - number) // table.shape[1], 1)
-        if table.shape[2] > width:
-            rows = table[: _COMPONENT_ROWS // table.shape[1] + 1].reshape(-1, table.shape[2])
-            vectors = np.linalg.eigh(np.cov(rows.T))[1]
-            table = table @ vectors[:, -width:].astype(np.float32)
-        parts.append(table.reshape(len(table), -1))
-        left -= parts[-1].shape[1]
-    return np.hstack(parts, dtype=np.float32)
+        examples = expand(table[: _COMPONENT_ROWS // table.shape[1] + 1].astype(np.float32))
+        rows, basis = examples.reshape(-1, examples.shape[2]), None
+        if rows.shape[1] > width:
+            basis = np.linalg.eigh(np.cov(rows.T))[1][:, -width:].astype(np.float32)
+        parts.append((table, basis))
+        left -= table.shape[1] * min(rows.shape[1], width)
+
+    def block(start: int) -> Array:
+        columns = []
+        for table, basis in parts:
+            values = expand(table[start : start + BLOCK_TRACES].astype(np.float32))
+            columns.append((values if basis is None else values @ basis).reshape(len(values), -1))
+        return np.hstack(columns, dtype=tables[0].dtype)
+
+    return joined(map(block, range(0, len(tables[0]), BLOCK_TRACES)), len(tables[0]))

@@ -1,5 +1,6 @@
 """Ridge regressions from traces to known values."""
 
+from collections.abc import Iterator
 from typing import final
 
 import numpy as np
@@ -12,6 +13,7 @@ _FOLDS = 3
 _POINTS = 12
 # In units of the mean eigenvalue of X'X.
 _PENALTIES = np.geomspace(0.003, 100, 10)
+_RIDGE_ROWS = 4096
 
 
 def ridge_weights(gram: Array, cross: Array, penalty: Array | float) -> Array:
@@ -83,19 +85,35 @@ class Ridge:
     """
 
     def __init__(self, values: Array, targets: Array) -> None:
-        self._mean, self._level = values.mean(axis=0), targets.mean(axis=0)
-        values, targets = values - self._mean, targets - self._level
-        sizes, basis = np.linalg.eigh((values.T @ values).astype(np.float64))
-        rotated = values @ basis.astype(np.float32)
-        cross, squares, lowest = rotated.T @ targets, rotated * rotated, np.inf
-        for penalty in _PENALTIES * (sizes.mean() or 1):
-            shares = (1 / (sizes.clip(0) + penalty)).astype(np.float32)
-            freedom = np.maximum(1 - squares @ shares - 1 / len(values), 1e-4)
-            errors = (targets - rotated @ (cross * shares[:, None])) / freedom[:, None]
-            if (error := np.mean(errors**2)) < lowest:
-                lowest, self.held_out = error, (targets - errors + self._level).astype(np.float32)
-                self._weights = (basis @ (cross * shares[:, None])).astype(np.float32)
+        self._mean = values.mean(axis=0, dtype=np.float64).astype(np.float32)
+        self._level = targets.mean(axis=0)
+        targets, gram, cross = targets - self._level, np.zeros((values.shape[1],) * 2), 0
+        for rows, block in self._centred(values):
+            gram += block.T @ block
+            cross += block.T @ targets[rows]
+        sizes, basis = np.linalg.eigh(gram)
+        shares = (1 / (sizes.clip(0) + _PENALTIES[:, None] * (sizes.mean() or 1))).astype("f4")
+        basis = basis.astype(np.float32)
+        lines = (basis.T @ cross) * shares[..., None]
+        freedom, losses = np.empty((len(shares), len(values), 1), np.float32), 0
+        for rows, block in self._centred(values):
+            rotated = block @ basis
+            leverage = shares @ (rotated * rotated).T + 1 / len(values)
+            freedom[:, rows, 0] = np.maximum(1 - leverage, 1e-4)
+            losses += (((targets[rows] - rotated @ lines) / freedom[:, rows]) ** 2).sum(axis=(1, 2))
+        best = np.argmin(losses)
+        self._weights = (basis @ lines[best]).astype(np.float32)
+        errors = (targets + self._level - self.predict(values)) / freedom[best]
+        self.held_out = (targets - errors + self._level).astype(np.float32)
 
     def predict(self, values: Array) -> Array:
         """Return the predictions (n, m) for other rows."""
-        return np.asarray((values - self._mean) @ self._weights + self._level, np.float32)
+        predicted = np.empty((len(values), self._weights.shape[1]), np.float32)
+        for rows, block in self._centred(values):
+            predicted[rows] = block @ self._weights + self._level
+        return predicted
+
+    def _centred(self, values: Array) -> Iterator[tuple[slice, Array]]:
+        """Yield blocks of rows, since `values` may be too large to copy, and in half precision."""
+        for start in range(0, len(values), _RIDGE_ROWS):
+            yield (rows := slice(start, start + _RIDGE_ROWS)), values[rows] - self._mean
