@@ -28,6 +28,7 @@ from pscmia.models import (
     predicted_labels,
     with_scheme,
 )
+from pscmia.models._product import add_product
 from pscmia.models.importers import load_model
 from pscmia.models.importers._tflite import read_tflite
 from pscmia.models.training import train
@@ -159,7 +160,7 @@ def test_a_convolution_a_pool_and_their_gradients_are_xlas(seed):
 
     rng, layout = np.random.default_rng(seed), ("NHWC", "OHWI", "NHWC")
     size, stride, gap = (tuple(rng.integers(1, most, 2).tolist()) for most in (5, 3, 3))
-    # The wide ones are multiplied in several parts. The last two are depthwise, and grouped.
+    # The wide one takes several tiles. The last two are depthwise, and grouped.
     kinds = [(1, 1, 1), (1, 5, 1), (3, 4, 1), (70, 130, 1), (5, 10, 5), (6, 4, 2)]
     (channels, outputs, groups), padding = kinds[seed % 6], "SAME" if seed < 6 else "VALID"
     window, plane = int8.Window.over((19, 14), size, stride, gap, padded=seed < 6)
@@ -195,6 +196,35 @@ def test_the_search_tries_a_longer_run_only_if_that_could_match(sure_at, last):
         rounds.append(lengths)
         search.tried |= {n: Mismatch(min(n / 64 - 1, 0), 0, n / sure_at - 1) for n in lengths}
     assert rounds[-1] == last
+
+
+@pytest.mark.parametrize(
+    ("other", "is_taken"),
+    [
+        (Mismatch(0.01, -0.015, -0.06), True),
+        (Mismatch(0.01, -0.03, 0.02), False),
+        (Mismatch(0.01, 0, -0.1), False),
+    ],
+)
+def test_a_higher_learning_rate_must_match_the_target_as_well(other, is_taken):
+    search = EpochSearch(32, 0.99)
+    search.tried = {64: Mismatch(-0.05, 0, -0.4), 91: Mismatch(0.01, 0, 0.02)}
+    assert (search.is_long, search.is_as_good(other)) == (True, is_taken)
+
+
+@pytest.mark.parametrize("kind", [np.float32, np.float64])
+@pytest.mark.parametrize("columns", [1, 8, 17, 32, 45])
+@pytest.mark.parametrize("by_column", [False, True])
+def test_the_product_is_numpys_and_writes_nothing_beside_it(kind, columns, by_column):
+    rng = np.random.default_rng(columns)
+    values, matrix = (rng.integers(-9, 9, shape).astype(kind) for shape in (200, (5, columns)))
+    rows, steps = rng.integers(100, size=13), rng.integers(50, size=5)
+    result = np.ones((13, columns + 3), kind)
+    add_product(
+        values, rows, steps, matrix, result.ravel(), np.arange(13) * (columns + 3), by_column
+    )
+    read = values[(rows[:, None] + steps)[..., None] + by_column * np.arange(columns)]
+    np.testing.assert_array_equal(result, 1 + np.pad((read * matrix).sum(axis=1), ((0, 0), (0, 3))))
 
 
 def test_training_takes_none_of_a_graphs_weights():

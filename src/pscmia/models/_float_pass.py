@@ -178,7 +178,7 @@ def _sigmoid(x: Array) -> Array:
 def _pool(numpy: Any, spec: LayerSpec, x: Any) -> Any:
     window = spec.window
     assert window is not None
-    if window.size == x.shape[1:3] and spec.shape[:2] == (1, 1) and not any(window.padding):
+    if window.covers(x.shape[1:], spec.shape):
         return x.mean(axis=(1, 2)) if spec.average else x.max(axis=(1, 2))
     if not spec.average and window.size == (1, x.shape[2]) and spec.shape[:2] == (x.shape[1], 1):
         return x.max(axis=2)

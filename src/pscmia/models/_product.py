@@ -37,7 +37,7 @@ def add_product(
     `by_column` reads `values[rows[i] + steps[k] + j]` instead, as a depthwise convolution does.
     All arrays are contiguous, and the three tables hold int64. No index is checked.
     """
-    _add_product(values, rows, steps, matrix, result, places, by_column)
+    _add_product(values, rows, steps, matrix, result, places, by_column)  # type: ignore[call-arg]
 
 
 @kernel
@@ -48,7 +48,7 @@ def aligned_zeros(size: int, like: Array) -> Array:
     return room[first : first + size]
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@intrinsic
 def _add_product(
     _: Any, values: Any, rows: Any, steps: Any, matrix: Any, result: Any, places: Any, flag: Any
 ) -> tuple[Any, Callable[..., None]] | None:

@@ -36,6 +36,10 @@ class Window(NamedTuple):
             padding.append(max((lengths[-1] - 1) * step + span - length, 0) // 2)
         return cls(size, stride, dilation, (padding[0], padding[1])), tuple(lengths)
 
+    def covers(self, plane: tuple[int, ...], result: tuple[int, ...]) -> bool:
+        """Return whether the window is the whole plane, as a global pool's is."""
+        return self.size == plane[:2] and result[:2] == (1, 1) and not any(self.padding)
+
     def margins(self, plane: tuple[int, ...], result: tuple[int, ...]) -> list[tuple[int, int]]:
         """Return the padding before and after each axis of the plane."""
         return [
@@ -70,17 +74,11 @@ class Window(NamedTuple):
             raise ValueError(f"filters of the shape {filters.shape} do not fit their layer")
         if groups == 1 or (depth == 1 and groups == outputs):
             sums, kind = aligned_empty(shape, filters.dtype), filters.dtype
-            given = (
-                np.zeros(sums[0].size, kind),
-                filters.reshape(outputs, -1).T,
-                planes.reshape(len(planes), -1),
-            )
-            convolve(
-                patches_of(self, planes.shape[1:], result, groups > 1),
-                np.array([-np.inf, np.inf], kind),
-                *(np.require(each, kind, ["C", "W"]) for each in given),
-                sums.reshape(len(planes), -1),
-            )
+            operands = filters.reshape(outputs, -1).T, planes.reshape(len(planes), -1)
+            columns, flat = (np.require(each, kind, ["C", "W"]) for each in operands)
+            bounds, bias = np.array([-np.inf, np.inf], kind), np.zeros(math.prod(result), kind)
+            places = patches_of(self, planes.shape[1:], result, groups > 1)
+            convolve(places, bounds, bias, columns, flat, sums.reshape(len(planes), -1))
             return sums
         patches = np.empty((groups, *shape[:3], math.prod(size), depth), filters.dtype)
         for place, tap in enumerate(self.taps(planes, result, 0)):

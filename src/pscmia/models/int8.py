@@ -214,8 +214,11 @@ class Pool(Int8Layer):
         shape = self.shape[-3:]
         if not self.average:
             return np.asarray(reduce(np.maximum, self.window.taps(values, shape, -128)))
-        ones = np.ones_like(values[:1, ..., :1])
-        total, count = (reduce(np.add, self.window.taps(v, shape, 0)) for v in (values, ones))
+        if self.window.covers(values.shape[1:], shape):
+            total, count = values.sum(axis=(1, 2), dtype=np.int32), math.prod(self.window.size)
+        else:
+            ones = np.ones_like(values[:1, ..., :1])
+            total, count = (reduce(np.add, self.window.taps(v, shape, 0)) for v in (values, ones))
         return np.asarray(np.sign(total) * ((np.abs(total) + count // 2) // count))
 
 

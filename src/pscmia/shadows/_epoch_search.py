@@ -7,6 +7,8 @@ _FIRST_EPOCHS, _MOST_EPOCHS, _MOST_STEPS = 4, 2048, 40_000
 # Accuracies within so much count as equal.
 _CLOSE = 0.01
 _SAME_CONFIDENCE = 0.05
+# A training of so many steps is long enough to try a shorter one at a higher learning rate.
+_LONG_STEPS = 1500
 
 
 class Mismatch(NamedTuple):
@@ -19,6 +21,11 @@ class Mismatch(NamedTuple):
     test: float
     confidence: float | None
 
+    @property
+    def accuracy(self) -> float:
+        """The larger of the two gaps in accuracy."""
+        return max(abs(self.train), abs(self.test))
+
 
 @final
 class EpochSearch:
@@ -29,7 +36,7 @@ class EpochSearch:
 
     def __init__(self, steps: int, train_accuracy: float) -> None:
         self._most = max(min(_MOST_EPOCHS, _MOST_STEPS // steps), 2 * _FIRST_EPOCHS)
-        self._goal = train_accuracy
+        self._steps, self._goal = steps, train_accuracy
         self.tried: dict[int, Mismatch] = {}
 
     @property
@@ -45,8 +52,21 @@ class EpochSearch:
             confidence = self.tried[epochs].confidence
             return -epochs if confidence is None else abs(confidence)
 
-        worst = {n: max(abs(each.train), abs(each.test)) for n, each in sorted(self.tried.items())}
+        worst = {n: each.accuracy for n, each in sorted(self.tried.items())}
         return min((n for n in worst if worst[n] <= min(worst.values()) + _CLOSE), key=distance)
+
+    @property
+    def is_long(self) -> bool:
+        """Whether the `best` training takes so long that a shorter one is worth a trial."""
+        return self.best * self._steps >= _LONG_STEPS
+
+    def is_as_good(self, other: Mismatch) -> bool:
+        """Return whether a shadow that was trained in another way matches as well as the `best`."""
+        best = self.tried[self.best]
+        if other.confidence is None or best.confidence is None:
+            return False
+        is_as_sure = abs(other.confidence) <= abs(best.confidence) + _SAME_CONFIDENCE
+        return is_as_sure and other.accuracy <= best.accuracy + _CLOSE
 
     def rounds(self) -> Iterator[list[int]]:
         """Yield two lengths at a time, whatever the number of cores, for the same result."""

@@ -156,11 +156,21 @@ def _matched_recipe(
         started, trials = time.monotonic(), _train_all(plan, cache, executor, tasks, heading)
         seconds_an_epoch.append((time.monotonic() - started) / max(lengths))
         search.tried.update(zip(lengths, parallel_map(mismatch, trials), strict=True))
+    recipe = base.model_copy(update={"epochs": search.best})
+    if (
+        search.is_long
+        and has_scales
+        and "learning_rate" not in plan.settings.training.model_fields_set
+    ):
+        halved = {"epochs": -(-search.best // 2), "learning_rate": 2 * base.learning_rate}
+        faster = base.model_copy(update=halved)
+        (trial,) = _train_all(plan, cache, executor, [(first, faster)], "Matching: a higher rate")
+        recipe = faster if search.is_as_good(mismatch(trial)) else recipe
     if not plan.settings.cluster:
         count = plan.settings.shadows + (plan.settings.references or REFERENCES)
-        seconds = min(seconds_an_epoch) * search.best * count / worker_count()
+        seconds = min(seconds_an_epoch) * recipe.epochs * count / worker_count()
         announce_duration(f"Training {count} shadows and reference models", seconds)
-    return base.model_copy(update={"epochs": search.best})
+    return recipe
 
 
 def _has_scales(graph: Graph) -> bool:
