@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/imported.py MODEL.tflite
 
-The inputs are random: no stage's time depends on what they mean.
+Inputs and labels are random. That is our slowest case: training passes over no record as learnt.
 """
 
 import sys
@@ -14,7 +14,7 @@ import peer_keras
 import peer_torch
 import torch
 from tflite_micro import runtime
-from timing import duration, once, timed
+from timing import duration, in_turn, once, timed
 
 from pscmia.acquisition import EmulatedSource
 from pscmia.chips import BOARDS
@@ -23,7 +23,7 @@ from pscmia.models import Recipe, integer_logits
 from pscmia.models.importers import load_model
 from pscmia.models.training import train
 
-RECORDS, TRACES = 1024, 100
+RECORDS, TRACES = 512, 20
 
 
 def report(stage, ours, peer="", theirs=None):
@@ -40,15 +40,19 @@ def main(path):
     x = rng.integers(-128, 128, (RECORDS, *graph.input_shape), np.int8)
     y, recipe = rng.integers(graph.classes, size=RECORDS), Recipe(epochs=4, batch_size=64)
 
-    ours = timed(lambda: train(graph, x, y, recipe, seed=0), runs=3)
     floats, passes = graph.scheme.input_scale.values(x), recipe.epochs * RECORDS
     planes = np.moveaxis(floats, -1, 1)
-    for name, peer in {
+    peers = {
         "PyTorch": partial(peer_torch.train, peer_torch.Twin(graph), planes),
         "torch.compile": partial(peer_torch.train, torch.compile(peer_torch.Twin(graph)), planes),
         "Keras": partial(peer_keras.train, peer_keras.twin(graph, recipe), floats),
-    }.items():
-        theirs = timed(partial(peer, y, recipe), runs=3)
+    }
+    ours, *others = in_turn(
+        lambda: train(graph, x, y, recipe, seed=0),
+        *(partial(each, y, recipe) for each in peers.values()),
+        rounds=3,
+    )
+    for name, theirs in zip(peers, others, strict=True):
         report("Training, a record an epoch", ours / passes, name, theirs / passes)
 
     interpreter = runtime.Interpreter.from_file(path)

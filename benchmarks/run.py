@@ -26,7 +26,7 @@ from distributed import LocalCluster
 from peer_unicorn import Unicorn
 from scalib.metrics import Ttest
 from sklearn.metrics import roc_auc_score
-from timing import duration, once, process, timed
+from timing import duration, in_turn, once, process, timed
 
 import pscmia
 from pscmia._parallel import parallel_map, worker_count
@@ -181,15 +181,22 @@ class Benchmark:
         return f"AUC {ours:.3f} against {theirs:.3f}"
 
     def pca(self):
-        seconds, scores = timed(self.components, runs=3), self.scores(*self.components())
-        for name, peer in {
-            "`StandardScaler`, randomised `PCA`": peer_recipe.randomised_components,
-            "`StandardScaler`, `IncrementalPCA`": peer_recipe.components,
-        }.items():
-            runs = (once(partial(peer, *self.windows, n)) for n in THREADS)
-            peer_seconds, features = min(runs, key=lambda run: run[0])
-            remark = self.compared(scores, self.scores(*features))
-            yield Result("Scaling and PCA", name, seconds, peer_seconds, remark)
+        scores, peer = self.scores(*self.components()), peer_recipe.randomised_components
+        runs = {n: once(partial(peer, *self.windows, n)) for n in THREADS}
+        threads = min(runs, key=lambda n: runs[n][0])
+        seconds = in_turn(self.components, partial(peer, *self.windows, threads), rounds=2)
+        remark = self.compared(scores, self.scores(*runs[threads][1]))
+        yield Result("Scaling and PCA", "`StandardScaler`, randomised `PCA`", *seconds, remark)
+
+    def incremental(self):
+        scores = self.scores(*self.components())
+        runs = (once(partial(peer_recipe.components, *self.windows, n)) for n in THREADS)
+        seconds, features = min(runs, key=lambda run: run[0])
+        remark, peer = (
+            self.compared(scores, self.scores(*features)),
+            "`StandardScaler`, `IncrementalPCA`",
+        )
+        yield Result("Scaling and PCA", peer, timed(self.components, runs=3), seconds, remark)
 
     def trees(self):
         features, labels, is_target = self.components(), self.rows.label, self.is_target
@@ -237,7 +244,16 @@ def pin(core):
         os.sched_setaffinity(int(thread.name), {core})
 
 
-STAGES = ["emulation", "training", "statistics", "pca", "trees", "processes", "cluster"]
+STAGES = [
+    "emulation",
+    "training",
+    "statistics",
+    "pca",
+    "incremental",
+    "trees",
+    "processes",
+    "cluster",
+]
 
 
 def main(data, *stages):

@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-from timing import duration, once, process, timed
+from timing import duration, in_turn, once, process, timed
 
 EXAMPLE = Path(__file__).parents[1] / "examples/keras_fashion"
 RECORDS = 100
@@ -61,10 +61,10 @@ def beside_unicorn(path):
             device.load(record)
             machine.record(RETURNED)
 
-    pairs = [(timed(ours, 3) / RECORDS, timed(theirs, 3) / RECORDS) for _ in range(5)]
+    timed(ours)  # The hot code is compiled in several rounds.
+    own, peers = (each / RECORDS for each in in_turn(ours, theirs))
     where = result.address, result.size
     assert bytes(peer.core.mem_read(*where)) == machine.memory(*where).tobytes()
-    own, peers = np.median(pairs, axis=0)
     print(
         f"An inference with leakage recorded: {duration(own)}; Unicorn with no hooks "
         f"{duration(peers)}, {peers / own:.1f}x"

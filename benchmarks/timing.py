@@ -15,6 +15,12 @@ def timed(action, runs=5):
     return statistics.median(once(action)[0] for _ in range(runs))
 
 
+def in_turn(*actions, rounds=5):
+    """Return each action's median seconds. They take turns, so a busy machine slows all alike."""
+    seconds = [[once(action)[0] for action in actions] for _ in range(1 + rounds)]
+    return [statistics.median(each) for each in zip(*seconds[1:], strict=True)]
+
+
 def once(action):
     started = time.perf_counter()
     result = action()
