@@ -11,6 +11,7 @@ import numpy as np
 
 from pscmia._arrays import Array
 from pscmia._files import write_atomically
+from pscmia._parallel import lock_for
 
 _PACKAGE = Path(__file__).parent
 _KEY_LENGTH = 24
@@ -67,8 +68,9 @@ class Cache:
         self, kind: str, key: str, compute: Callable[[], Mapping[str, Array]]
     ) -> Mapping[str, Array]:
         """Return the arrays kept under `key`. If they are missing or damaged, compute them."""
-        if (arrays := self.get(kind, key)) is None:
-            self.put(kind, key, arrays := compute())
+        with lock_for((self._folder, kind, key)):
+            if (arrays := self.get(kind, key)) is None:
+                self.put(kind, key, arrays := compute())
         return arrays
 
     def get(self, kind: str, key: str) -> Mapping[str, Array] | None:

@@ -1,24 +1,29 @@
 """Spread tasks that release the GIL over the local cores."""
 
 import ctypes
+import operator
 import os
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextvars import copy_context
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextvars import ContextVar, copy_context
 from itertools import chain, islice
+from threading import Event, Lock, RLock
+from weakref import WeakValueDictionary
 
 from pscmia._arrays import Array, aligned_empty
 
 # Each worker holds a block of traces, so this bounds the memory of an audit on a large machine.
 _MAX_WORKERS = 8
+# One event for each `parallel_map` that the current task runs under. It is set when that ends.
+_ENDED = ContextVar[tuple[Event, ...]]("ended", default=())
+_LOCKS, _LOCKS_LOCK = WeakValueDictionary[Hashable, RLock](), Lock()
 
 
 def worker_count() -> int:
     """Return the number of threads that `parallel_map` uses."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _MAX_WORKERS)
+    return min(os.process_cpu_count() or 1, _MAX_WORKERS)
 
 
 def parallel_map[Item, Result](
@@ -28,24 +33,52 @@ def parallel_map[Item, Result](
 
     The fixed order makes sums over the results independent of the number of cores.
     """
+    return _map(task, items, worker_count(), 2 * worker_count())
+
+
+def two_at_a_time[Result](tasks: Sequence[Callable[[], Result]]) -> list[Result]:
+    """Return the results of long `tasks`, each of which uses all cores for only part of its time.
+
+    The other task fills the gaps. More of them at once would gain little, and take more memory.
+    """
+    return list(_map(operator.call, tasks, min(worker_count(), 2), len(tasks)))
+
+
+def _map[Item, Result](
+    task: Callable[[Item], Result], items: Iterable[Item], workers: int, most_waiting: int
+) -> Iterator[Result]:
     items = iter(items)
     first = list(islice(items, 2))
     if len(first) < 2:
         yield from map(task, first)
         return
-    workers = worker_count()
-    pool = ThreadPoolExecutor(workers)
+    pool, ended, context = ThreadPoolExecutor(workers), Event(), copy_context()
+    context.run(_ENDED.set, (*_ENDED.get(), ended))
     waiting: deque[Future[Result]] = deque()
     try:
         for item in chain(first, items):
-            waiting.append(pool.submit(copy_context().run, task, item))
-            if len(waiting) > 2 * workers:
+            stop_if_cancelled()
+            waiting.append(pool.submit(context.copy().run, task, item))
+            if len(waiting) > most_waiting:
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()
     finally:
+        ended.set()
         pool.shutdown(cancel_futures=True)
         _trim_heap()
+
+
+def stop_if_cancelled() -> None:
+    """Raise `CancelledError` in a task whose caller has given up, after an error or Ctrl-C."""
+    if any(each.is_set() for each in _ENDED.get()):
+        raise CancelledError
+
+
+def lock_for(key: Hashable) -> RLock:
+    """Return the lock that all threads share for `key`, so that only one computes its result."""
+    with _LOCKS_LOCK:
+        return _LOCKS.setdefault(key, RLock())
 
 
 def _trim_heap() -> None:

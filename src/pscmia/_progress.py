@@ -1,14 +1,18 @@
 """Progress bars and messages, on standard error."""
 
-import os
 import sys
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
+from functools import partial
+from threading import RLock
 
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress, ProgressColumn, Task, TimeElapsedColumn
+from rich.progress import MofNCompleteColumn, Progress, Task, TimeElapsedColumn
+from rich.text import Text
+
+from pscmia._parallel import stop_if_cancelled, worker_count
 
 _IS_QUIET = ContextVar("quiet", default=False)
 # Work that will take longer than this says so.
@@ -39,13 +43,44 @@ def announce_duration(work: str, seconds: float) -> bool:
     return is_long
 
 
-class _RateColumn(ProgressColumn):
-    def __init__(self, unit: str) -> None:
-        super().__init__()
-        self._unit = unit
+class _TimeOrRate(TimeElapsedColumn):
+    def render(self, task: Task) -> Text:
+        if not (unit := task.fields["unit"]):
+            return super().render(task)
+        return Text(f"{task.completed / (task.elapsed or 1):.1f} {unit}/s")
 
-    def render(self, task: Task) -> str:
-        return f"{task.completed / (task.elapsed or 1):.1f} {self._unit}/s"
+
+class _Bars:
+    """The bars of all threads, since a terminal can show only one live display."""
+
+    def __init__(self) -> None:
+        self._lock, self._progress = RLock(), Progress()
+
+    @contextmanager
+    def bar(self, description: str, total: int, unit: str | None) -> Iterator[Callable[[], None]]:
+        """Give the function that advances a new bar, and print that bar's last state."""
+        with self._lock:
+            if not self._progress.tasks:
+                console = Console(stderr=True)
+                columns = *Progress.get_default_columns(), MofNCompleteColumn(), _TimeOrRate()
+                is_live = console.is_terminal or console.is_jupyter
+                self._progress = Progress(*columns, console=console, disable=not is_live)
+                self._progress.start()
+            progress = self._progress
+            number = progress.add_task(f"{description:<22}", total=total, unit=unit)
+            task = progress.tasks[-1]
+        try:
+            yield partial(progress.advance, number)
+        finally:
+            with self._lock:
+                progress.remove_task(number)
+                progress.refresh()
+                progress.print(progress.make_tasks_table([task]))
+                if not progress.tasks:
+                    progress.stop()
+
+
+_BARS = _Bars()
 
 
 def track[Item](
@@ -55,22 +90,21 @@ def track[Item](
 
     Without a terminal, only the last state is printed, and before that an estimate for long work.
     """
-    last = _RateColumn(unit) if unit else TimeElapsedColumn()
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn(), last)
-    if _IS_QUIET.get() or not total:
-        yield from items
-        return
-    if not (console := Console(stderr=True)).is_terminal:
+    is_shown = total and not _IS_QUIET.get()
+    if is_shown and not Console(stderr=True).is_terminal:
         items = _with_estimate(items, description, total)
-    with Progress(*columns, console=console) as progress:
-        yield from progress.track(items, total=total, description=f"{description:<22}")
+    with _BARS.bar(description, total, unit) if is_shown else nullcontext(lambda: None) as advance:
+        for item in items:
+            stop_if_cancelled()
+            yield item
+            advance()
 
 
 def _with_estimate[Item](items: Iterable[Item], description: str, total: int) -> Iterator[Item]:
     """Estimate from a twentieth of the items, and at least as many as the cores finish together."""
     started, is_told = time.monotonic(), False
     for done, item in enumerate(items, start=1):
-        if not is_told and done >= max(total / 20, min(os.process_cpu_count() or 1, 8)):
+        if not is_told and done >= max(total / 20, worker_count()):
             left = (time.monotonic() - started) * (total / done - 1)
             is_told = announce_duration(f"{description}: the rest", left)
         yield item

@@ -14,6 +14,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from pscmia._arrays import Array
+from pscmia._parallel import lock_for
 from pscmia.attacks._extra_trees import extra_trees
 
 _TREES = 500
@@ -69,7 +70,8 @@ def classifiers_on_threads() -> Iterator[None]:
     thread can catch them empty, warn of a misuse that never was, and leave them so for the caller.
     """
     false_alarm = "`sklearn.utils.parallel.delayed` should be used with"
-    with threadpool_limits(1), warnings.catch_warnings(record=True) as caught:
+    # Two attacks that both caught the process's warnings would restore each other's filters.
+    with lock_for(warnings), threadpool_limits(1), warnings.catch_warnings(record=True) as caught:
         warnings.filterwarnings("ignore", false_alarm)
         yield
     for each in caught:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, final
 import numpy as np
 
 from pscmia._arrays import Array
+from pscmia._parallel import lock_for
 from pscmia._seeds import generator
 from pscmia.acquisition import EmulatedSource
 from pscmia.attacks import Unaveraged
@@ -49,12 +50,17 @@ class Laboratory:
     budget: int
     executor: Executor = field(default_factory=LocalExecutor)
 
-    @cached_property
+    @property
     def program(self) -> ProgramModel | None:
         """The binary as the attacker's emulator runs it, with the chip's timing and no more.
 
         For measured traces of a core that has two timings, the traces decide.
         """
+        with lock_for(id(self)):
+            return self._program
+
+    @cached_property
+    def _program(self) -> ProgramModel | None:
         if not self.folder.manifest.prepared:
             return None
         core = self.folder.firmware(TARGET).board.core

@@ -1,13 +1,16 @@
 """One audit's records and traces, on which attacks are run and measured."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import final
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from pscmia._arrays import Array
 from pscmia._errors import InputError
+from pscmia._parallel import two_at_a_time
 from pscmia._seeds import generator
 from pscmia.attacks import AnyAttack, LearnsFrom
 from pscmia.data import TARGET
@@ -20,6 +23,8 @@ from pscmia.run import OWN, UNKNOWN, Executor, LocalExecutor, Records, RunFolder
 from pscmia.shadows import References, attacker_rows
 
 _FEWEST_OWN = 20
+# With more rows, two attacks at a time would take too much memory.
+_MOST_ROWS_FOR_TWO = 50_000
 
 
 @final
@@ -66,6 +71,21 @@ class Experiment:
             values[attacker.split.scored] = result.values
         threshold = float(np.median([result.threshold for result in results]))
         return Scores(values[self.scored], threshold, results[0].remark)
+
+    def all_scores(self, attacks: Mapping[str, AnyAttack]) -> dict[str, Scores]:
+        """Return each attack's `scores`. A user's attack need not be thread-safe: it runs alone."""
+        # Two threads that import parts of SciPy at once can see them half loaded.
+        import scipy.stats  # noqa: F401
+
+        ours = [name for name, each in attacks.items() if each.is_built_in]
+        # Both threads must find the one laboratory, and BLAS's limit is the whole process's.
+        _ = self.attacker, self._fold_attackers
+        tasks = [partial(self.scores, attacks[name]) for name in ours]
+        with threadpool_limits(1):
+            is_large = len(self.scored) > _MOST_ROWS_FOR_TWO
+            results = [each() for each in tasks] if is_large else two_at_a_time(tasks)
+        found = dict(zip(ours, results, strict=True))
+        return {name: found.get(name) or self.scores(each) for name, each in attacks.items()}
 
     def cross_validates(self, attack: AnyAttack) -> bool:
         """Return whether `attack` is fitted on the target's own membership, for lack of shadows."""

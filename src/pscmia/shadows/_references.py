@@ -7,6 +7,7 @@ import numpy as np
 
 from pscmia._arrays import Array
 from pscmia._cache import code_key, content_key, npz_arrays
+from pscmia._parallel import lock_for
 from pscmia._progress import track
 from pscmia._seeds import derive_seed, generator
 from pscmia.attacks import Reference
@@ -75,11 +76,12 @@ class References:
         if online:
             # Whole splits, and at least two: one stands in for the target, and one calibrates it.
             count = self._parts * max(-(-count // self._parts), 2)
-        if lacking := range(len(models), count):
-            # One by one, since each holds its own copy of the records.
-            draws = map(self._online_records if online else self._offline_records, lacking)
-            tasks = self._executor.map(_train, map(self._training, lacking, draws, strict=True))
-            models += track(tasks, "Reference models", len(lacking))
+        with lock_for(self):
+            if lacking := range(len(models), count):
+                # One by one, since each holds its own copy of the records.
+                draws = map(self._online_records if online else self._offline_records, lacking)
+                jobs = map(self._training, lacking, draws, strict=True)
+                models += track(self._executor.map(_train, jobs), "Reference models", len(lacking))
         return models[:count]
 
     @cached_property

@@ -107,7 +107,7 @@ def _results(
     (rows, classes, *_), traces = experiment.records, experiment.traces
     folder, attacker = experiment.folder, experiment.attacker
     prepared, scored, member = folder.manifest.prepared, experiment.scored, experiment.sample.member
-    scores = {name: experiment.scores(attack) for name, attack in attacks.items()}
+    scores = experiment.all_scores(attacks)
     values = {name: experiment.by_record(each) for name, each in scores.items()}
     both = {
         label: AttackFigures(**vars(found), sees=Sees(attacks[name].sees))
