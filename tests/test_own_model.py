@@ -324,6 +324,14 @@ def test_a_trained_model_is_audited_with_matched_shadows_or_with_ones_own(outsid
     np.testing.assert_array_equal(again.records, result.records)
 
 
+def test_a_learning_rate_of_ones_own_is_never_doubled_even_if_it_is_the_default(outside):
+    free = Plan.of(resolve_settings(None, outside[0]))
+    own = {"training": {"learning_rate": free.recipe.learning_rate}}
+    fixed = Plan.of(resolve_settings(None, outside[0] | own))
+    assert (free.may_double_rate, fixed.may_double_rate) == (True, False)
+    assert free.key() != fixed.key()
+
+
 def test_badly_matched_shadows_are_reported(outside, tmp_path):
     options = {"training": {"epochs": 1}, "attack": "loss", "out": tmp_path}
     result = pscmia.audit(**outside[0], **QUICK, **options)

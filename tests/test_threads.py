@@ -48,7 +48,7 @@ def test_an_error_ends_the_other_task_and_starts_no_more(error):
             time.sleep(0.01)
 
     with pytest.raises(error):
-        two_at_a_time([fail, long, long, partial(steps.append, "last")])
+        two_at_a_time([long, fail, long, partial(steps.append, "last")])
     assert 0 < len(steps) < 3000
     assert "last" not in steps
 

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import zarr
 from sklearn.decomposition import PCA
 from sklearn.preprocessing import StandardScaler
 
@@ -89,6 +90,11 @@ def store(tmp_path):
     for rows in store.blocks:
         store.write(rows, CODES[rows], CODES[rows, 0])
     return store
+
+
+def test_a_store_that_another_program_has_compressed_is_read(store, tmp_path):
+    zarr.create_array(tmp_path / "t.zarr/codes", data=CODES, chunks=(250, 37), overwrite=True)
+    np.testing.assert_array_equal(whole(TraceStore(tmp_path / "t.zarr").traces()), CODES)
 
 
 def test_the_store_gives_back_what_it_was_given(store, tmp_path):

@@ -1,22 +1,23 @@
 """Spread tasks that release the GIL over the local cores."""
 
 import ctypes
-import operator
 import os
 import sys
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from itertools import chain, islice
 from threading import Event, Lock, RLock
+from typing import Any
 from weakref import WeakValueDictionary
 
 from pscmia._arrays import Array, aligned_empty
 
 # Each worker holds a block of traces, so this bounds the memory of an audit on a large machine.
 _MAX_WORKERS = 8
-# One event for each `parallel_map` that the current task runs under. It is set when that ends.
+# One event for each pool that the current task runs under. It is set when that pool ends.
 _ENDED = ContextVar[tuple[Event, ...]]("ended", default=())
 _LOCKS, _LOCKS_LOCK = WeakValueDictionary[Hashable, RLock](), Lock()
 
@@ -33,7 +34,20 @@ def parallel_map[Item, Result](
 
     The fixed order makes sums over the results independent of the number of cores.
     """
-    return _map(task, items, worker_count(), 2 * worker_count())
+    items = iter(items)
+    first = list(islice(items, 2))
+    if len(first) < 2:
+        yield from map(task, first)
+        return
+    waiting, workers = deque[Future[Result]](), worker_count()
+    with _threads(workers) as submit:
+        for item in chain(first, items):
+            stop_if_cancelled()
+            waiting.append(submit(task, item))
+            if len(waiting) > 2 * workers:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
 
 
 def two_at_a_time[Result](tasks: Sequence[Callable[[], Result]]) -> list[Result]:
@@ -41,28 +55,20 @@ def two_at_a_time[Result](tasks: Sequence[Callable[[], Result]]) -> list[Result]
 
     The other task fills the gaps. More of them at once would gain little, and take more memory.
     """
-    return list(_map(operator.call, tasks, min(worker_count(), 2), len(tasks)))
+    with _threads(min(worker_count(), 2)) as submit:
+        futures = [submit(task) for task in tasks]
+        for future in as_completed(futures):
+            future.result()  # The first error ends all tasks.
+        return [future.result() for future in futures]
 
 
-def _map[Item, Result](
-    task: Callable[[Item], Result], items: Iterable[Item], workers: int, most_waiting: int
-) -> Iterator[Result]:
-    items = iter(items)
-    first = list(islice(items, 2))
-    if len(first) < 2:
-        yield from map(task, first)
-        return
+@contextmanager
+def _threads(workers: int) -> Iterator[Callable[..., Future[Any]]]:
+    """Give a pool's `submit`. Tasks see the caller's context, and are cancelled when it leaves."""
     pool, ended, context = ThreadPoolExecutor(workers), Event(), copy_context()
     context.run(_ENDED.set, (*_ENDED.get(), ended))
-    waiting: deque[Future[Result]] = deque()
     try:
-        for item in chain(first, items):
-            stop_if_cancelled()
-            waiting.append(pool.submit(context.copy().run, task, item))
-            if len(waiting) > most_waiting:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
+        yield lambda *call: pool.submit(context.copy().run, *call)
     finally:
         ended.set()
         pool.shutdown(cancel_futures=True)

@@ -157,11 +157,7 @@ def _matched_recipe(
         seconds_an_epoch.append((time.monotonic() - started) / max(lengths))
         search.tried.update(zip(lengths, parallel_map(mismatch, trials), strict=True))
     recipe = base.model_copy(update={"epochs": search.best})
-    if (
-        search.is_long
-        and has_scales
-        and "learning_rate" not in plan.settings.training.model_fields_set
-    ):
+    if search.is_long and has_scales and plan.may_double_rate:
         halved = {"epochs": -(-search.best // 2), "learning_rate": 2 * base.learning_rate}
         faster = base.model_copy(update=halved)
         (trial,) = _train_all(plan, cache, executor, [(first, faster)], "Matching: a higher rate")

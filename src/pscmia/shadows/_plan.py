@@ -143,6 +143,13 @@ class Plan:
         return bool(self.given) and "epochs" not in self.settings.training.model_fields_set
 
     @property
+    def may_double_rate(self) -> bool:
+        """Whether the search may also try half the epochs at twice the learning rate."""
+        recipe, is_set = self.recipe, "learning_rate" in self.settings.training.model_fields_set
+        is_stable = 2 * recipe.learning_rate * recipe.weight_decay < 1
+        return self.searches_epochs and is_stable and not is_set
+
+    @property
     def recipe(self) -> Recipe:
         """The training recipe. If the plan `searches_epochs`, its epochs are not final."""
         return recipe_for(None, self.graph.scheme.name, self.settings.training)
@@ -172,7 +179,8 @@ class Plan:
         for graph in self.given.values():
             parts += graph.to_arrays().values()
         for rows in (self.aside.pool, self.aside.outsiders) if self.aside else ():
-            parts += data.x[rows], data.labels[rows], data.units[rows], self.searches_epochs
+            parts += data.x[rows], data.labels[rows], data.units[rows]
+            parts += self.searches_epochs, self.may_double_rate
         if self.opened:
             application = self.opened.application
             parts += application.elf, application.harness, *self.opened.model, *self.shadow_elfs

@@ -121,22 +121,27 @@ class TraceStore:
         return np.concatenate([self._read("ends", rows) for rows in self.blocks], dtype=np.int64)
 
     def _read(self, name: str, rows: slice) -> Array:
-        """Return one of `blocks`. Zarr itself would copy the chunk several times on the way."""
-        array, which = self._arrays[name], f"rows {rows.start} to {rows.stop - 1}"
-        chunk = (rows.start // array.chunks[0], *[0] * (array.ndim - 1))
-        try:
-            content = np.fromfile(self._path / name / array.metadata.encode_chunk_key(chunk), "u1")
-        except FileNotFoundError as error:
-            raise self._damage_error(f"lacks {which}") from error
-        body, checksum = content[:-4], int.from_bytes(content[-4:].data, "little")
-        is_whole = len(body) == math.prod(array.chunks) * array.dtype.itemsize
-        if not is_whole or google_crc32c.value(body) != checksum:
-            raise self._damage_error(f"is damaged in {which}")
-        values = body.view(array.dtype).reshape(array.chunks)[: rows.stop - rows.start]
+        which = f"rows {rows.start} to {rows.stop - 1}"
+        if (values := self._intact_chunk(name, rows)) is None:
+            try:
+                values = np.asarray(self._arrays[name][rows])
+            except (ValueError, KeyError) as error:
+                raise self._damage_error(f"is damaged in {which}") from error
         first = values.reshape(len(values), -1)[:, 0]
         if (np.isnan(first) if first.dtype.kind == "f" else first == _MISSING).any():
             raise self._damage_error(f"lacks {which}")
         return values
+
+    def _intact_chunk(self, name: str, rows: slice) -> Array | None:
+        """Return one of `blocks` if it is as we wrote it. Zarr would copy it several times."""
+        array = self._arrays[name]
+        key = array.metadata.encode_chunk_key((rows.start // array.chunks[0], 0)[: array.ndim])
+        file, size = self._path / name / key, math.prod(array.chunks) * array.dtype.itemsize
+        if not file.is_file() or len(content := np.fromfile(file, np.uint8)) != size + 4:
+            return None
+        if google_crc32c.value(content[:size]) != int.from_bytes(content[size:].data, "little"):
+            return None
+        return content[:size].view(array.dtype).reshape(array.chunks)[: rows.stop - rows.start]
 
     def _damage_error(self, what: str) -> InputError:
         return InputError(f"the trace store {self._path} {what}; run `pscmia capture` to repair it")
