@@ -139,6 +139,10 @@ def test_a_cluster_emulates_a_users_firmware_for_every_stage(cluster, tmp_path, 
     remote = pscmia.audit(**settings, cluster=cluster[0], out=tmp_path / "remote")
     np.testing.assert_allclose(remote.scores["on_device"], local.scores["on_device"], atol=1e-4)
     assert remote.localization.functions == local.localization.functions
+    # `defend` also runs `calibrated`, which reads the stored traces in this process.
+    monkeypatch.undo()
+    monkeypatch.setattr("pscmia.models.training.train", None)
+    monkeypatch.setattr("pscmia.sca.Features.sums", None)
     given = {"defence": ["weight-decay"], "cluster": cluster[0], "out": tmp_path / "defended"}
     rows = pscmia.defend(remote.path, **given, quiet=True).rows
     assert [each.name for each in rows[:2]] == ["as audited", "weight-decay"]
